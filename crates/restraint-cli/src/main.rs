@@ -1,0 +1,3 @@
+//! The `restraint` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Tower middleware that gives a request one deadline and one retry owner.

@@ -1,0 +1,1 @@
+//! Servers, clients and probes that the end-to-end tests share.
