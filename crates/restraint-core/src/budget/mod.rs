@@ -1,0 +1,115 @@
+//! Retry budgets: a retry needs a token from its request, its tenant and its dependency.
+
+mod bucket;
+
+use std::sync::Arc;
+
+pub use bucket::{Bucket, Purpose};
+
+use crate::policy::BudgetPolicy;
+use crate::{Keyed, Moment, Slot};
+
+/// The buckets of one dependency.
+#[derive(Debug)]
+pub struct Budget {
+    dependency: Bucket,
+    tenants: Option<(BudgetPolicy, Keyed<Bucket>)>,
+}
+
+/// Whose buckets a retry is charged to, besides the dependency's.
+#[derive(Clone, Copy, Debug)]
+pub struct Payer<'a> {
+    /// The allowance of the request that caused the call.
+    pub request: Option<&'a Bucket>,
+    /// The tenant that the request belongs to.
+    pub tenant: Option<&'a str>,
+    /// What the token is for.
+    pub purpose: Purpose,
+}
+
+impl Budget {
+    /// A budget with every bucket full.
+    pub fn new(policy: &BudgetPolicy, now: Moment) -> Self {
+        let tenants = policy.tenant.as_ref().map(|tenant| {
+            let each = policy.clone().ratio(tenant.ratio).burst(tenant.burst);
+            // By then the bucket has refilled, so forgetting it gives nothing away.
+            let idle = each
+                .refill
+                .saturating_mul(each.burst.saturating_add(each.reserve));
+            let table = Keyed::new(tenant.max_tenants, idle, Bucket::new(&each, now));
+            (each, table)
+        });
+        Self {
+            dependency: Bucket::new(policy, now),
+            tenants,
+        }
+    }
+
+    /// A budget with new settings and no more tokens than this one has.
+    #[must_use]
+    pub fn reconfigured(&self, policy: &BudgetPolicy, now: Moment) -> Self {
+        Self {
+            dependency: Bucket::restore(policy, self.dependency.save()),
+            ..Self::new(policy, now)
+        }
+    }
+
+    /// Credits one success.
+    #[inline]
+    pub fn earn(&self, tenant: Option<&str>, now: Moment) {
+        self.dependency.earn();
+        if let Some(bucket) = self.tenant(tenant, now) {
+            bucket.earn();
+        }
+    }
+
+    /// Takes a token from every bucket, or from none.
+    pub fn take(&self, payer: Payer<'_>, now: Moment) -> bool {
+        self.take_with(Some(&self.dependency), payer, now)
+    }
+
+    /// Like [`take`](Self::take), where a shared bucket stands in for the dependency's own.
+    /// If that one then refuses, call [`refund_payer`](Self::refund_payer).
+    pub fn take_from_payer(&self, payer: Payer<'_>, now: Moment) -> bool {
+        self.take_with(None, payer, now)
+    }
+
+    /// Undoes [`take_from_payer`](Self::take_from_payer).
+    pub fn refund_payer(&self, payer: Payer<'_>, now: Moment) {
+        let tenant = self.tenant(payer.tenant, now);
+        payer
+            .request
+            .into_iter()
+            .chain(tenant.as_deref().map(|slot| &**slot))
+            .for_each(Bucket::refund);
+    }
+
+    /// Tokens in the dependency's bucket that ordinary retries may spend.
+    pub fn tokens(&self, now: Moment) -> f64 {
+        self.dependency.tokens(now)
+    }
+
+    fn take_with(&self, dependency: Option<&Bucket>, payer: Payer<'_>, now: Moment) -> bool {
+        let tenant = self.tenant(payer.tenant, now);
+        let buckets = [
+            payer.request,
+            tenant.as_deref().map(|slot| &**slot),
+            dependency,
+        ];
+        let buckets = buckets.into_iter().flatten();
+        let Some(refused) = buckets
+            .clone()
+            .position(|bucket| !bucket.take(payer.purpose, now))
+        else {
+            return true;
+        };
+        buckets.take(refused).for_each(Bucket::refund);
+        false
+    }
+
+    #[inline]
+    fn tenant(&self, tenant: Option<&str>, now: Moment) -> Option<Arc<Slot<Bucket>>> {
+        let (policy, table) = self.tenants.as_ref()?;
+        Some(table.get(tenant?, now, || Bucket::new(policy, now)))
+    }
+}

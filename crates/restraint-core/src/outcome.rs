@@ -1,0 +1,126 @@
+use std::time::Duration;
+
+use crate::{Class, Effect, Report, Stop, Verdict};
+
+/// What an attempt says about the dependency's health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// It answered, if only to say no.
+    Well,
+    /// It failed.
+    Ill,
+    /// The caller's deadline or cancellation ended the attempt, here or further down.
+    /// That counts against the dependency only if the attempt was already slow.
+    Interrupted,
+    /// The attempt never reached it.
+    Untested,
+}
+
+/// Everything that is known about one attempt once it has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// `None` for a success.
+    pub class: Option<Class>,
+    /// The effect of this attempt alone.
+    pub effect: Effect,
+    /// What the breaker should make of it.
+    pub health: Health,
+    /// Tries that it stands for: 1, more if a lower hop retried, 0 if it was never made.
+    pub attempts: u32,
+    /// Why a lower hop or layer gave up.
+    pub stop: Option<Stop>,
+    /// The wait that the dependency asked for.
+    pub retry_after: Option<Duration>,
+    /// Whether a retry is forbidden.
+    pub is_final: bool,
+    /// Whether the user's classifier vouched that a repeat is safe.
+    pub safe_to_repeat: bool,
+    /// Whether the peer refused the stream without reading it.
+    pub unread: bool,
+}
+
+impl Outcome {
+    /// An attempt that succeeded.
+    pub const SUCCESS: Self = Self {
+        class: None,
+        effect: Effect::Applied,
+        health: Health::Well,
+        attempts: 1,
+        stop: None,
+        retry_after: None,
+        is_final: false,
+        safe_to_repeat: false,
+        unread: false,
+    };
+
+    /// An attempt that failed with an unknown effect.
+    pub const fn failure(class: Class) -> Self {
+        let health = match class {
+            Class::Rejected | Class::Permanent | Class::Throttled => Health::Well,
+            Class::Transient | Class::Unknown | Class::Ambiguous => Health::Ill,
+        };
+        Self {
+            class: Some(class),
+            effect: Effect::Unknown,
+            health,
+            ..Self::SUCCESS
+        }
+    }
+
+    /// A stream that the peer refused unread, which is resent once for free.
+    pub const fn unread() -> Self {
+        Self {
+            effect: Effect::None,
+            health: Health::Untested,
+            unread: true,
+            ..Self::failure(Class::Transient)
+        }
+    }
+
+    /// Marks the class as coming from a user who thereby says that a repeat is safe.
+    #[must_use]
+    pub const fn vouched(mut self) -> Self {
+        self.safe_to_repeat = matches!(self.class, Some(Class::Transient | Class::Throttled));
+        self
+    }
+
+    /// Takes in what a lower hop or layer reported, except its effect, which needs proof.
+    ///
+    /// A report can only reduce the work done, so it is taken from anyone.
+    pub fn absorb(&mut self, below: &Report) {
+        self.attempts = self.attempts.max(below.attempts());
+        if self.class.is_none() || below.is_success() {
+            return;
+        }
+        if below.is_final() || !self.is_final {
+            self.stop = below.stop();
+        }
+        self.is_final |= below.is_final();
+        if below.stop() == Some(Stop::Cancelled) {
+            self.health = Health::Interrupted;
+        }
+    }
+
+    /// Whether the dependency is limiting this client's rate, as opposed to being overloaded.
+    pub fn is_rate_limit(&self) -> bool {
+        self.class == Some(Class::Throttled) && self.health == Health::Well
+    }
+}
+
+impl From<Verdict> for Outcome {
+    fn from(verdict: Verdict) -> Self {
+        let Some(class) = verdict.class() else {
+            return Self::SUCCESS;
+        };
+        Self {
+            effect: if verdict.is_no_effect() {
+                Effect::None
+            } else {
+                Effect::Unknown
+            },
+            retry_after: verdict.retry_after(),
+            is_final: verdict.is_pushback(),
+            ..Self::failure(class)
+        }
+    }
+}

@@ -1,0 +1,89 @@
+#[cfg(feature = "serde")]
+use super::format;
+use super::invalid::{InvalidPolicy, at_least_one, ensure};
+
+/// How many calls may be in flight at once. A number converts into a fixed limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Limit {
+    /// This many.
+    Fixed(u32),
+}
+
+impl From<u32> for Limit {
+    fn from(limit: u32) -> Self {
+        Self::Fixed(limit)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Limit {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Self::Fixed(limit) = *self;
+        to.serialize_u32(limit)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Limit {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        u32::deserialize(from).map(Self::Fixed)
+    }
+}
+
+words! {
+    /// When a response gives its permit back.
+    pub enum Release {
+        /// When its body ends, is dropped, or meets the deadline. The default.
+        Body = "body",
+        /// As soon as its headers are there.
+        Headers = "headers",
+    }
+}
+
+settings! {
+    /// How much work may run, and how much may wait.
+    pub struct AdmissionPolicy {
+        /// Calls in flight at once. 1,024 by default.
+        limit: Limit = Limit::Fixed(1024) => into,
+        /// Calls that may wait for their turn. 1,024 by default.
+        queue: u32 = 1024,
+        /// How far critical work, such as health checks and reconciliation, may exceed the limit
+        /// and the rate's burst. Unset by default: a tenth of each, rounded up.
+        reserve: Option<u32> = None => into,
+        /// How often calls may start. Off by default.
+        #[format = "format::switch"]
+        rate: Option<RatePolicy> = None => into,
+        /// When a response gives its permit back.
+        release: Release = Release::Body,
+    }
+}
+
+settings! {
+    /// A limit on how often calls start.
+    pub struct RatePolicy {
+        /// The steady rate. 100 by default.
+        per_second: f64 = 100.0,
+        /// Calls that may start together after a quiet spell. 1 by default.
+        burst: u32 = 1,
+    }
+}
+
+impl AdmissionPolicy {
+    pub(super) fn validate(&self) -> Result<(), InvalidPolicy> {
+        ensure(
+            self.limit != Limit::Fixed(0),
+            "admission.limit",
+            "must be at least 1",
+        )?;
+        self.rate.iter().try_for_each(|rate| {
+            let is_rate = rate.per_second.is_finite() && rate.per_second > 0.0;
+            ensure(
+                is_rate,
+                "admission.rate.per_second",
+                "must be a number above 0",
+            )?;
+            at_least_one("admission.rate.burst", rate.burst)
+        })
+    }
+}

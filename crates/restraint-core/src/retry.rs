@@ -1,0 +1,216 @@
+//! Whether, and when, a failed call is tried again: the effect rule and the ownership rule.
+
+use std::time::Duration;
+
+use crate::policy::{Ownership, Policy};
+use crate::time::scale;
+use crate::{Class, Effect, Outcome, Report, Stop};
+
+/// The running account of one call's attempts.
+#[derive(Clone, Copy, Debug)]
+pub struct Ledger {
+    /// Attempts that this layer dispatched.
+    sent: u32,
+    /// Those, and the tries that lower hops reported on top.
+    charged: u32,
+    effect: Effect,
+    class: Option<Class>,
+    unknown_failures: u8,
+    /// Whether an attempt may have taken effect and can't be repeated.
+    in_doubt: bool,
+    resent_for_free: bool,
+    repeatable: bool,
+    vouched: bool,
+    owned_above: bool,
+}
+
+/// What a retry would have to fit into.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// The time left, less that of a median attempt.
+    pub slack: Duration,
+    /// Whether the request can be produced again.
+    pub replayable: bool,
+}
+
+/// What follows a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Send again at once. It costs no attempt and no token.
+    Resend,
+    /// Try again after this delay, if the budget allows.
+    Retry(Duration),
+    /// Give up.
+    Stop(Report),
+}
+
+impl Ledger {
+    /// Opens the account of a call. `owned_above` says that a caller owns its retries.
+    #[inline]
+    pub const fn new(repeatable: bool, owned_above: bool) -> Self {
+        Self {
+            sent: 0,
+            charged: 0,
+            effect: Effect::None,
+            class: None,
+            unknown_failures: 0,
+            in_doubt: false,
+            resent_for_free: false,
+            repeatable,
+            vouched: false,
+            owned_above,
+        }
+    }
+
+    /// Attempts dispatched by this layer.
+    #[inline]
+    pub const fn sent(&self) -> u32 {
+        self.sent
+    }
+
+    /// Counts an attempt as dispatched, and returns its number, from 1.
+    #[inline]
+    pub fn dispatch(&mut self) -> u32 {
+        self.sent = self.sent.saturating_add(1);
+        self.charged = self.charged.saturating_add(1);
+        self.sent
+    }
+
+    /// Whether the attempt just dispatched tells lower hops to make one try only.
+    #[inline]
+    pub fn sends_owned(&self, policy: &Policy) -> bool {
+        let claims = policy.ownership == Ownership::Claim || policy.hedge.is_some();
+        self.owned_above || ((self.repeatable || self.vouched) && (claims || self.sent > 1))
+    }
+
+    /// Whether one more attempt may race those in flight.
+    pub fn may_hedge(&self, policy: &Policy) -> bool {
+        self.repeatable && !self.owned_above && self.charged < policy.attempts
+    }
+
+    /// Enters how a dispatched attempt ended.
+    #[inline]
+    pub fn record(&mut self, outcome: &Outcome) {
+        self.charged = self
+            .charged
+            .saturating_sub(1)
+            .saturating_add(outcome.attempts);
+        self.effect = self.effect.max(outcome.effect);
+        if outcome.attempts == 0 {
+            self.sent = self.sent.saturating_sub(1);
+            return;
+        }
+        self.class = outcome.class;
+        let Some(class) = outcome.class else { return };
+        self.vouched |= outcome.safe_to_repeat;
+        self.unknown_failures = self
+            .unknown_failures
+            .saturating_add((class == Class::Unknown).into());
+        self.in_doubt |= match class {
+            Class::Rejected | Class::Permanent => false,
+            Class::Ambiguous => true,
+            _ => !self.repeatable && !outcome.safe_to_repeat && outcome.effect != Effect::None,
+        };
+    }
+
+    /// Decides what follows `failure`, which has been [recorded](Self::record).
+    pub fn next(
+        &mut self,
+        failure: &Outcome,
+        policy: &Policy,
+        room: Room,
+        jitter: impl FnOnce() -> f64,
+    ) -> Next {
+        if failure.unread && room.replayable && !self.resent_for_free {
+            self.resent_for_free = true;
+            self.sent = self.sent.saturating_sub(1);
+            self.charged = self.charged.saturating_sub(1);
+            return Next::Resend;
+        }
+        let delay = match self.objection(failure, policy, room) {
+            Some(stop) => Err(stop),
+            None => self.delay(failure, policy, room.slack, jitter()),
+        };
+        match delay {
+            Ok(delay) => Next::Retry(delay),
+            Err(stop) => {
+                let report = self.give_up(stop).with_retry_after(failure.retry_after);
+                Next::Stop(report.with_final(report.is_final() || failure.is_final))
+            }
+        }
+    }
+
+    /// The first rule that forbids another attempt.
+    pub fn objection(&self, failure: &Outcome, policy: &Policy, room: Room) -> Option<Stop> {
+        if matches!(failure.class, Some(Class::Rejected | Class::Permanent)) {
+            Some(Stop::NotRetryable)
+        } else if self.in_doubt {
+            Some(Stop::Ambiguous)
+        } else if failure.is_final || failure.attempts == 0 {
+            Some(failure.stop.unwrap_or(Stop::Pushback))
+        } else if self.owned_above {
+            Some(Stop::Owned)
+        } else if self.charged >= policy.attempts
+            || (failure.class == Some(Class::Unknown) && self.unknown_failures > 1)
+        {
+            Some(Stop::Exhausted)
+        } else if !room.replayable {
+            Some(Stop::NotReplayable)
+        } else {
+            None
+        }
+    }
+
+    fn delay(
+        &self,
+        failure: &Outcome,
+        policy: &Policy,
+        slack: Duration,
+        jitter: f64,
+    ) -> Result<Duration, Stop> {
+        let backoff = policy.backoff.delay(self.sent, jitter);
+        match failure.retry_after {
+            // One replica's refusal is no reason for callers above to give up on the others.
+            Some(hint) if hint >= slack && !hint.is_zero() => Err(failure
+                .stop
+                .filter(|stop| matches!(stop, Stop::Shed | Stop::Breaker))
+                .unwrap_or(Stop::Pushback)),
+            _ if backoff >= slack => Err(Stop::Deadline),
+            // Callers that were given the same hint must not all return in the same instant.
+            Some(hint) => Ok(backoff.max(hint + scale((hint / 10).min(slack - hint), jitter))),
+            None => Ok(backoff),
+        }
+    }
+
+    /// The report of a call whose last attempt succeeded in time.
+    #[inline]
+    pub const fn succeed(&self) -> Report {
+        Report::success(self.charged)
+    }
+
+    /// The report of a retry owner that stops for this reason.
+    #[inline]
+    pub fn give_up(&self, stop: Stop) -> Report {
+        let report = self.pass_on(stop);
+        if self.in_doubt || (self.effect == Effect::Applied && !self.repeatable) {
+            return Report::failure(self.charged, stop, Class::Ambiguous, self.effect)
+                .with_final(true);
+        }
+        report.with_final(match stop {
+            Stop::Budget | Stop::Pushback => true,
+            Stop::Exhausted => self.charged > 1,
+            _ => false,
+        })
+    }
+
+    /// The report of a layer that owns no retries, and so leaves the verdict to one that does.
+    #[inline]
+    pub fn pass_on(&self, stop: Stop) -> Report {
+        Report::failure(
+            self.charged,
+            stop,
+            self.class.unwrap_or(Class::Transient),
+            self.effect,
+        )
+    }
+}

@@ -1,0 +1,79 @@
+use std::time::Duration;
+
+use crate::Class;
+
+/// A classifier's opinion of one attempt's result.
+///
+/// A [`Class`] converts into the verdict that says no more than the class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    class: Option<Class>,
+    retry_after: Option<Duration>,
+    no_effect: bool,
+    pushback: bool,
+}
+
+impl Verdict {
+    /// The result is a success, whatever it looks like.
+    pub const SUCCESS: Self = Self {
+        class: None,
+        retry_after: None,
+        no_effect: false,
+        pushback: false,
+    };
+
+    /// The result is a failure of this class.
+    pub const fn failure(class: Class) -> Self {
+        Self {
+            class: Some(class),
+            ..Self::SUCCESS
+        }
+    }
+
+    /// The dependency asked for this long a wait. It is never shortened.
+    #[must_use]
+    pub const fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after = Some(wait);
+        self
+    }
+
+    /// The attempt is proven to have changed nothing, so even a write may be sent again.
+    #[must_use]
+    pub const fn with_no_effect(mut self) -> Self {
+        self.no_effect = true;
+        self
+    }
+
+    /// The dependency asked not to be retried.
+    #[must_use]
+    pub const fn with_pushback(mut self) -> Self {
+        self.pushback = true;
+        self
+    }
+
+    /// The class of the failure, or `None` for a success.
+    pub const fn class(&self) -> Option<Class> {
+        self.class
+    }
+
+    /// The wait that the dependency asked for.
+    pub const fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Whether the attempt is proven to have changed nothing.
+    pub const fn is_no_effect(&self) -> bool {
+        self.no_effect
+    }
+
+    /// Whether the dependency asked not to be retried.
+    pub const fn is_pushback(&self) -> bool {
+        self.pushback
+    }
+}
+
+impl From<Class> for Verdict {
+    fn from(class: Class) -> Self {
+        Self::failure(class)
+    }
+}
