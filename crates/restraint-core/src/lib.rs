@@ -15,6 +15,8 @@ pub mod breaker;
 pub mod budget;
 mod keyed;
 mod latency;
+#[cfg(feature = "loops")]
+pub mod loops;
 mod outcome;
 mod pacer;
 pub mod policy;

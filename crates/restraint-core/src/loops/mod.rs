@@ -1,0 +1,66 @@
+//! Stops loops that can't converge, even when every call succeeds.
+//!
+//! No error marks such a loop, so the [`Guard`] looks at what the steps *are*. It keeps
+//! fingerprints of the latest ones and asks of each whether it brought anything new. All that it
+//! knows is in one [`GuardState`], which a caller may store after any call.
+//!
+//! Serializing a user's values runs the user's code, so it is a separate step ([`Proposed`],
+//! [`Observed`]) that needs no lock on the guard.
+
+mod budget;
+mod detect;
+mod error;
+mod finding;
+mod fingerprint;
+mod guard;
+mod history;
+mod hysteresis;
+mod money;
+mod outcome;
+mod ownership;
+mod policy;
+mod polls;
+mod preview;
+mod progress;
+mod proposal;
+mod reason;
+mod rule;
+mod state;
+#[cfg(test)]
+mod tests;
+mod window;
+
+pub use budget::{Budget, Cost, Spent};
+pub use error::{LoopError, SettingError};
+pub use finding::{Exit, Finding};
+pub use fingerprint::{Fingerprint, FingerprintError, Fingerprinter, Pattern};
+pub use guard::{Guard, MAX_IN_FLIGHT};
+pub use hysteresis::{Hysteresis, Level};
+pub use money::Money;
+pub use outcome::{Observed, Outcome};
+pub use ownership::{Ownership, Superseded};
+pub use policy::{LoopPolicy, LoopPolicyBuilder};
+pub use proposal::{Proposal, Proposed};
+pub use reason::Reason;
+pub use rule::{Rule, Threshold};
+pub use state::GuardState;
+
+/// Stores a type as the text of its `Display` and `FromStr`, which every format carries exactly.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(from)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use serde_as_text;
