@@ -1,5 +1,7 @@
 //! The `restraint` command.
 
+mod loops;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -14,11 +16,13 @@ struct Cli {
 
 /// Each subcommand keeps its arguments and its `run` in a module of its own.
 #[derive(Debug, Subcommand)]
-enum Command {}
+enum Command {
+    /// Replay recorded runs through the loop guard, to tune it before enforcing it
+    Loops(loops::Args),
+}
 
 fn main() -> ExitCode {
-    match Cli::try_parse() {
-        Ok(cli) => match cli.command {},
-        Err(error) => error.exit(),
+    match Cli::parse().command {
+        Command::Loops(args) => loops::run(&args),
     }
 }

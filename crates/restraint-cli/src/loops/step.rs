@@ -1,0 +1,75 @@
+//! One line of a recording.
+
+use std::collections::BTreeMap;
+
+use serde_json::{error::Category, value::RawValue};
+
+use super::Args;
+
+const MAX_RUN_ID: usize = 1024;
+
+/// The values stay JSON text, which the guard reads without building them.
+pub(super) struct Step<'a> {
+    /// The run's id, as JSON in one spelling.
+    pub(super) run: String,
+    pub(super) action: &'a RawValue,
+    pub(super) result: &'a RawValue,
+    pub(super) state: Option<&'a RawValue>,
+    pub(super) failed: bool,
+    pub(super) is_poll: bool,
+}
+
+impl<'a> Step<'a> {
+    pub(super) fn parse(line: &'a str, args: &Args) -> Result<Self, String> {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(line).map_err(explain)?;
+        let required = |key| {
+            fields
+                .get(key)
+                .copied()
+                .ok_or_else(|| format!("it has no {key:?}"))
+        };
+        let optional = |key: &Option<String>| fields.get(key.as_ref()?).copied();
+        let run = run_id(required("run")?.get())?;
+        let action = required("action")?;
+        Ok(Self {
+            run,
+            action,
+            result: required("result")?,
+            state: optional(&args.state_key).filter(|state| state.get() != "null"),
+            failed: optional(&args.failed_key).is_some_and(|value| is_set(value.get())),
+            is_poll: args.poll.iter().any(|text| action.get().contains(text)),
+        })
+    }
+}
+
+fn run_id(json: &str) -> Result<String, String> {
+    if json.len() > MAX_RUN_ID {
+        return Err(format!("its \"run\" is longer than {MAX_RUN_ID} bytes"));
+    }
+    // A number stays text, since ids outgrow floats. Data frames write 7 as 7.0.
+    if json.starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
+        return Ok(json.strip_suffix(".0").unwrap_or(json).to_owned());
+    }
+    serde_json::from_str::<String>(json)
+        .and_then(|name| serde_json::to_string(&name))
+        .map_err(|_| "its \"run\" is neither a string nor a number".to_owned())
+}
+
+fn is_set(json: &str) -> bool {
+    !matches!(json, "false" | "null" | "\"\"") && json.parse() != Ok(0.0)
+}
+
+fn explain(error: serde_json::Error) -> String {
+    const FORM: &str =
+        r#"each line must be one object, {"run": ..., "action": ..., "result": ...}"#;
+    match error.classify() {
+        Category::Data => format!("it is not an object; {FORM}"),
+        Category::Eof => format!("its JSON is cut short; {FORM}"),
+        Category::Syntax | Category::Io => {
+            // serde_json's own position would always say "line 1".
+            let message = error.to_string();
+            let problem = message.split(" at line ").next().unwrap_or_default();
+            format!("it is not JSON: {problem} at column {}", error.column())
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `restraint` binary, run as a user runs it.
+
+#![allow(clippy::unwrap_used)]
+
+mod loops;
