@@ -64,8 +64,11 @@ fn replay(
     let mut lines = Lines::new(input);
     let mut runs = Runs::new(args, policy);
     while let Some((number, line)) = lines.next() {
-        let step = line.and_then(|line| Step::parse(line, args));
-        if let Err(problem) = step.and_then(|step| runs.replay(&step, number)) {
+        let replayed = line.and_then(|line| {
+            let line = step::quote_non_finite(line);
+            runs.replay(&Step::parse(&line, args)?, number)
+        });
+        if let Err(problem) = replayed {
             report.bad_line(number, &problem);
         }
         while let Some(run) = runs.close_to_fit() {

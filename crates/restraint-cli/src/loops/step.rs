@@ -1,6 +1,6 @@
 //! One line of a recording.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::{error::Category, value::RawValue};
 
@@ -40,6 +40,28 @@ impl<'a> Step<'a> {
             is_poll: args.poll.iter().any(|text| action.get().contains(text)),
         })
     }
+}
+
+/// Python writes `NaN` and `Infinity` bare, which JSON forbids. As strings they compare as well.
+pub(super) fn quote_non_finite(line: &str) -> Cow<'_, str> {
+    const WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
+    if !line.contains("NaN") && !line.contains("Infinity") {
+        return line.into();
+    }
+    let mut quoted = String::with_capacity(line.len());
+    let (mut rest, mut in_string, mut escaped) = (line, false, false);
+    while let Some(next) = rest.chars().next() {
+        if !in_string && let Some(word) = WORDS.iter().find(|word| rest.starts_with(*word)) {
+            quoted.extend(["\"", word, "\""]);
+            rest = &rest[word.len()..];
+            continue;
+        }
+        in_string ^= next == '"' && !escaped;
+        escaped = next == '\\' && !escaped;
+        quoted.push(next);
+        rest = &rest[next.len_utf8()..];
+    }
+    quoted.into()
 }
 
 fn run_id(json: &str) -> Result<String, String> {

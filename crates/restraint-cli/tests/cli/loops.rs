@@ -117,7 +117,12 @@ fn files_are_read_however_they_were_saved() {
 #[test]
 fn odd_but_valid_values_are_compared() {
     let deep = "[".repeat(5000) + &"]".repeat(5000);
-    for value in [r#""cut \ud83d""#, "1e999", &deep] {
+    for value in [
+        r#""cut \ud83d""#,
+        "1e999",
+        r#"["\" NaN \\", NaN, -Infinity]"#,
+        &deep,
+    ] {
         let line = format!("{{\"run\": 1, \"action\": {value}, \"result\": {value}}}\n");
         assert_eq!(verdict(&line.repeat(5), &[]), "stop");
     }

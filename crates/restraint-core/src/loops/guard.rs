@@ -103,10 +103,10 @@ impl Guard {
         self.advance_to(elapsed);
         self.state.spent.charge_turn(estimate);
         let step = self.state.spent.turns();
+        self.check_budgets(step)?;
         for orphan in self.adopt_unfinished() {
             self.record(orphan, Observed::lost(), elapsed)?;
         }
-        self.check_budgets(step)?;
         let action = action.map_err(LoopError::Unreadable)?;
         self.admit(&action, reason.as_ref(), step)?;
         self.state.in_flight.push(InFlight {

@@ -29,10 +29,13 @@ pub(super) fn find(patterns: &[Pattern], text: &[u8], from: usize) -> Option<Ran
     let letters_too = patterns
         .iter()
         .any(|p| matches!(p, Pattern::Uuid | Pattern::Hex));
-    let may_start = |byte: &u8| byte.is_ascii_digit() || letters_too && byte.is_ascii_hexdigit();
     let mut start = from;
     loop {
-        start += text[start..].iter().position(may_start)?;
+        start += if letters_too {
+            position(&text[start..], u8::is_ascii_hexdigit)?
+        } else {
+            position(&text[start..], u8::is_ascii_digit)?
+        };
         let (before, here) = text.split_at(start);
         if !before.last().is_some_and(u8::is_ascii_alphanumeric)
             && let Some(rest) = patterns
@@ -46,6 +49,13 @@ pub(super) fn find(patterns: &[Pattern], text: &[u8], from: usize) -> Option<Ran
             .take_while(|byte| byte.is_ascii_alphanumeric())
             .count();
     }
+}
+
+/// Passes over whole blocks first, in a form that the compiler vectorizes.
+fn position(text: &[u8], wanted: impl Fn(&u8) -> bool) -> Option<usize> {
+    let is_clear = |block: &&[u8; 16]| !block.iter().fold(false, |any, byte| any | wanted(byte));
+    let clear = 16 * text.as_chunks().0.iter().take_while(is_clear).count();
+    text[clear..].iter().position(wanted).map(|at| clear + at)
 }
 
 impl Pattern {

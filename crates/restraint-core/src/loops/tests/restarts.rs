@@ -77,6 +77,7 @@ fn a_restart_keeps_budgets_time_and_the_stop_until_the_run_is_reopened() {
         run.propose(Proposal::new(2).estimate(Cost::tokens(60)))
             .is_err()
     );
+    assert_eq!(run.stopped_by(), (Rule::Budget(Budget::Tokens), 2));
     run.restart();
     assert_eq!(run.play("A"), "S");
 
