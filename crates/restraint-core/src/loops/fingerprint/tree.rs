@@ -30,6 +30,7 @@ fn leaf(kind: Kind, bytes: &[u8]) -> u64 {
 }
 
 /// Combines two hashes, in order.
+#[inline]
 pub(super) fn join(first: u64, second: u64) -> u64 {
     leaf(
         Kind::List,
@@ -37,6 +38,7 @@ pub(super) fn join(first: u64, second: u64) -> u64 {
     )
 }
 
+#[inline]
 pub(super) fn text(text: &str) -> u64 {
     leaf(Kind::Text, text.as_bytes())
 }
