@@ -2,20 +2,25 @@
 //!
 //! One word holds the count in flight and whether anyone waits. With nobody waiting and no rate
 //! limit, taking and returning a permit is one atomic update each. Otherwise permits are handed
-//! over under the lock, so that a newcomer can't overtake the queue.
+//! over under the lock, so that a newcomer can't overtake the queue. An adaptive limit also takes
+//! the lock for each permit that comes back, to learn from it.
 
+mod adaptive;
 mod queue;
 mod rate;
+#[cfg(all(test, not(restraint_loom)))]
+mod tests;
 
 use std::task::Waker;
 
+use adaptive::Adaptive;
 pub use queue::Place;
 use queue::{Queue, Waiter};
 use rate::Rate;
 
 use crate::policy::{AdmissionPolicy, Limit};
 use crate::sync::atomic::{
-    AtomicU8, AtomicU64,
+    AtomicU8, AtomicU32, AtomicU64,
     Ordering::{AcqRel, Acquire, Relaxed},
 };
 use crate::sync::{Mutex, lock};
@@ -89,7 +94,7 @@ pub struct Load {
 pub struct Admission {
     state: AtomicU64,
     lowest_priority: AtomicU8,
-    limit: u32,
+    limit: AtomicU32,
     policy: AdmissionPolicy,
     inner: Mutex<Inner>,
 }
@@ -98,23 +103,45 @@ pub struct Admission {
 struct Inner {
     queue: Queue,
     rate: Option<Rate>,
+    adaptive: Option<Box<Adaptive>>,
     /// The waiter that has been asked to watch the clock for the rate limit.
     timekeeper: Option<Place>,
+}
+
+impl Inner {
+    fn refuse(&mut self) -> Turn {
+        if let Some(adaptive) = &mut self.adaptive {
+            adaptive.refused();
+        }
+        Turn::Shed
+    }
+
+    fn decide(&mut self, place: Place, turn: Turn, now: Moment) -> Option<Waker> {
+        let waker = self.queue.decide(place, turn, now)?;
+        if turn == Turn::Shed {
+            self.refuse();
+        }
+        Some(waker)
+    }
 }
 
 impl Admission {
     /// Limits with nothing in flight.
     pub fn new(policy: &AdmissionPolicy) -> Self {
-        let Limit::Fixed(limit) = policy.limit;
+        let (limit, adaptive) = match policy.limit {
+            Limit::Fixed(limit) => (limit, None),
+            Limit::Adaptive => (adaptive::FIRST_LIMIT, Some(Box::new(Adaptive::new()))),
+        };
         let rate = policy.rate.as_ref().map(Rate::new);
         Self {
             state: AtomicU64::new(0),
             lowest_priority: AtomicU8::new(Priority::Sheddable as u8),
-            limit,
+            limit: AtomicU32::new(limit),
             policy: policy.clone(),
             inner: Mutex::new(Inner {
                 queue: Queue::default(),
                 rate,
+                adaptive,
                 timekeeper: None,
             }),
         }
@@ -123,7 +150,7 @@ impl Admission {
     /// Takes a permit if that needs no lock. If not, [`arrive`](Self::arrive) decides.
     #[inline]
     pub fn try_admit(&self, rank: Rank) -> bool {
-        let limit = u64::from(self.limit);
+        let limit = u64::from(self.limit.load(Relaxed));
         self.policy.rate.is_none()
             && self.accepts(rank)
             && self
@@ -135,39 +162,38 @@ impl Admission {
     /// Admits, queues or refuses work. `waker` is woken when a waiter should poll.
     pub fn arrive(&self, arrival: Arrival<'_>, now: Moment, waker: &Waker) -> Turn {
         let Arrival {
-            rank, latest_start, ..
+            rank,
+            tenant,
+            latest_start,
         } = arrival;
         if !self.accepts(rank) {
             return Turn::Shed;
         }
         self.locked(now, |inner, woken| {
-            let is_first = inner
-                .queue
-                .first()
-                .is_none_or(|(first, _)| rank < first.rank);
+            let is_first = inner.queue.best_rank().is_none_or(|best| rank < best);
             if is_first && self.take_permit(inner, rank, now) {
                 return Turn::Admitted;
             }
-            if now >= latest_start || self.next_start(inner, rank) > latest_start {
-                return Turn::Shed;
+            if self.state.load(Acquire) as u32 >= self.limit.load(Relaxed) {
+                self.adapt(inner, |adaptive| adaptive.blocked(now));
             }
+            if now >= latest_start || self.next_start(inner, rank) > latest_start {
+                return inner.refuse();
+            }
+            let lane = inner.queue.lane(rank, tenant);
             if inner.queue.len() >= self.policy.queue as usize {
-                match inner.queue.last() {
-                    Some(last) if rank < last.rank => {
-                        woken.extend(inner.queue.decide(last, Turn::Shed))
-                    }
-                    _ => return Turn::Shed,
+                match inner.queue.victim_for(lane) {
+                    Some(victim) => woken.extend(inner.decide(victim, Turn::Shed, now)),
+                    None => return inner.refuse(),
                 }
             }
             self.state.fetch_or(SOMEONE_WAITS, AcqRel);
-            let place = inner.queue.push(
-                rank,
-                Waiter {
-                    latest_start,
-                    waker: waker.clone(),
-                },
-            );
-            Turn::Waiting(place, latest_start)
+            let waiter = Waiter {
+                arrived: now,
+                latest_start,
+                waker: waker.clone(),
+            };
+            Turn::Waiting(inner.queue.push(lane, waiter), latest_start)
         })
     }
 
@@ -175,7 +201,7 @@ impl Admission {
     pub fn poll(&self, place: Place, now: Moment, waker: &Waker) -> Turn {
         self.locked(now, |inner, woken| {
             self.serve(inner, now, woken);
-            let next_start = self.next_start(inner, place.rank);
+            let next_start = self.next_start(inner, place.rank());
             let keeps_time = inner.timekeeper == Some(place) && next_start > now;
             if let Some(waiter) = inner.queue.get_mut(place) {
                 if now < waiter.latest_start {
@@ -190,7 +216,7 @@ impl Admission {
                         },
                     );
                 }
-                inner.queue.decide(place, Turn::Shed);
+                inner.decide(place, Turn::Shed, now);
             }
             inner.queue.collect(place).unwrap_or(Turn::Shed)
         })
@@ -199,7 +225,7 @@ impl Admission {
     /// Gives up a place, and the permit too if one had just been granted to it.
     pub fn leave(&self, place: Place, now: Moment) {
         self.locked(now, |inner, _| {
-            inner.queue.decide(place, Turn::Shed);
+            inner.decide(place, Turn::Shed, now);
             if inner.queue.collect(place) == Some(Turn::Admitted) {
                 self.state.fetch_sub(1, AcqRel);
             }
@@ -208,9 +234,12 @@ impl Admission {
 
     /// Returns a permit.
     #[inline]
-    pub fn release(&self, _usage: Usage, now: Moment) {
-        if self.state.fetch_sub(1, AcqRel) & SOMEONE_WAITS != 0 {
-            self.locked(now, |_, _| ());
+    pub fn release(&self, usage: Usage, now: Moment) {
+        let state = self.state.fetch_sub(1, AcqRel);
+        if state & SOMEONE_WAITS != 0 || self.policy.limit == Limit::Adaptive {
+            self.locked(now, |inner, _| {
+                self.adapt(inner, |adaptive| adaptive.record(usage, state as u32, now));
+            });
         }
     }
 
@@ -235,7 +264,7 @@ impl Admission {
         Load {
             in_flight: state as u32,
             queued,
-            limit: self.limit,
+            limit: self.limit.load(Relaxed),
         }
     }
 
@@ -256,16 +285,26 @@ impl Admission {
         result
     }
 
+    fn adapt(&self, inner: &mut Inner, learn: impl FnOnce(&mut Adaptive)) {
+        if let Some(adaptive) = &mut inner.adaptive {
+            let before = adaptive.limit();
+            learn(adaptive);
+            if adaptive.limit() != before {
+                self.limit.store(adaptive.limit(), Relaxed);
+            }
+        }
+    }
+
     fn serve(&self, inner: &mut Inner, now: Moment, woken: &mut Vec<Waker>) {
-        while let Some((place, waiter)) = inner.queue.first() {
+        while let Some((place, waiter)) = inner.queue.next(now) {
             let turn = if now >= waiter.latest_start {
                 Turn::Shed
-            } else if self.take_permit(inner, place.rank, now) {
+            } else if self.take_permit(inner, place.rank(), now) {
                 Turn::Admitted
             } else {
                 return self.appoint_timekeeper(inner, place, now, woken);
             };
-            woken.extend(inner.queue.decide(place, turn));
+            woken.extend(inner.decide(place, turn, now));
         }
         if self.state.load(Acquire) & SOMEONE_WAITS != 0 {
             self.state.fetch_and(!SOMEONE_WAITS, AcqRel);
@@ -280,7 +319,7 @@ impl Admission {
         now: Moment,
         woken: &mut Vec<Waker>,
     ) {
-        let wanted = (self.next_start(inner, first.rank) > now).then_some(first);
+        let wanted = (self.next_start(inner, first.rank()) > now).then_some(first);
         if std::mem::replace(&mut inner.timekeeper, wanted) != wanted && wanted.is_some() {
             woken.extend(
                 inner
@@ -292,7 +331,8 @@ impl Admission {
     }
 
     fn take_permit(&self, inner: &mut Inner, rank: Rank, now: Moment) -> bool {
-        let limit = u64::from(self.limit) + u64::from(self.reserve_for(rank, self.limit));
+        let limit = self.limit.load(Relaxed);
+        let limit = u64::from(limit) + u64::from(self.reserve_for(rank, limit));
         let add_one = |state: u64| (state & !SOMEONE_WAITS < limit).then(|| state + 1);
         let taken = self.next_start(inner, rank) <= now
             && self.state.fetch_update(AcqRel, Acquire, add_one).is_ok();

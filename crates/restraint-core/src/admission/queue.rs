@@ -1,4 +1,12 @@
-use std::collections::{BTreeMap, HashMap};
+//! The order in which waiters are served, and dropped.
+//!
+//! Each tenant has a lane in each rank. Ranks are served strictly in order, and the lanes of one
+//! rank take turns. A lane is first-in-first-out, which is fairest while everyone will be served.
+//! Once it shows that they won't, it is last-in-first-out until it empties: the newest waiter has
+//! the most time left, and its caller is the likeliest to still be there.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 use std::task::Waker;
 
 use super::{Rank, Turn};
@@ -8,63 +16,158 @@ use crate::Moment;
 /// unless [`Admission::poll`](super::Admission::poll) has returned its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
-    pub(super) rank: Rank,
+    lane: LaneId,
     arrival: u64,
+}
+
+impl Place {
+    pub(super) fn rank(self) -> Rank {
+        self.lane.rank
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct LaneId {
+    rank: Rank,
+    /// A keyed hash, so that no name is stored and none can be chosen to share another's lane.
+    tenant: u64,
 }
 
 #[derive(Debug)]
 pub(super) struct Waiter {
+    pub(super) arrived: Moment,
     pub(super) latest_start: Moment,
     pub(super) waker: Waker,
 }
 
-/// Waiters in the order of service, and the decisions that their owners have yet to collect.
+impl Waiter {
+    /// Whether it has used three quarters of the time that it can wait.
+    fn is_stale(&self, now: Moment) -> bool {
+        self.latest_start.since(now) < now.since(self.arrived) / 3
+    }
+}
+
+/// Never empty, so there are no more lanes than waiters.
+#[derive(Debug)]
+struct Lane {
+    waiters: BTreeMap<u64, Waiter>,
+    /// The lane with the lowest is served next.
+    turn: u64,
+    is_overloaded: bool,
+}
+
+/// Waiters, and the decisions that their owners have yet to collect.
 #[derive(Debug, Default)]
 pub(super) struct Queue {
-    waiting: BTreeMap<Place, Waiter>,
+    lanes: HashMap<LaneId, Lane>,
+    by_turn: BTreeMap<(Rank, u64), LaneId>,
+    by_length: BTreeSet<(Rank, usize, u64)>,
+    len: usize,
     decided: HashMap<Place, Turn>,
-    arrivals: u64,
+    /// Numbers both arrivals and turns.
+    counter: u64,
+    hasher: RandomState,
 }
 
 impl Queue {
     pub(super) fn len(&self) -> usize {
-        self.waiting.len()
+        self.len
     }
 
-    pub(super) fn push(&mut self, rank: Rank, waiter: Waiter) -> Place {
-        self.arrivals += 1;
-        let place = Place {
-            rank,
-            arrival: self.arrivals,
-        };
-        self.waiting.insert(place, waiter);
-        place
+    pub(super) fn lane(&self, rank: Rank, tenant: Option<&str>) -> LaneId {
+        let tenant = self.hasher.hash_one(tenant);
+        LaneId { rank, tenant }
+    }
+
+    pub(super) fn push(&mut self, id: LaneId, waiter: Waiter) -> Place {
+        self.counter += 1;
+        let arrival = self.counter;
+        let mut lane = self.take_lane(id).unwrap_or(Lane {
+            waiters: BTreeMap::new(),
+            turn: arrival,
+            is_overloaded: false,
+        });
+        lane.waiters.insert(arrival, waiter);
+        self.put_lane(id, lane);
+        Place { lane: id, arrival }
     }
 
     /// The waiter to serve next.
-    pub(super) fn first(&self) -> Option<(Place, &Waiter)> {
-        self.waiting
-            .first_key_value()
-            .map(|(place, waiter)| (*place, waiter))
+    pub(super) fn next(&mut self, now: Moment) -> Option<(Place, &Waiter)> {
+        let id = *self.by_turn.first_key_value()?.1;
+        let lane = self.lanes.get_mut(&id)?;
+        let oldest = lane.waiters.first_key_value()?;
+        lane.is_overloaded |= oldest.1.is_stale(now);
+        let (&arrival, waiter) = if lane.is_overloaded && now < oldest.1.latest_start {
+            lane.waiters.last_key_value()?
+        } else {
+            oldest
+        };
+        Some((Place { lane: id, arrival }, waiter))
     }
 
-    /// The waiter to drop when room is needed.
-    pub(super) fn last(&self) -> Option<Place> {
-        self.waiting.last_key_value().map(|(place, _)| *place)
+    /// The best rank that is waiting.
+    pub(super) fn best_rank(&self) -> Option<Rank> {
+        self.by_turn.first_key_value().map(|(_, id)| id.rank)
+    }
+
+    /// The waiter that must make room for a newcomer to this lane, if any has less right to it:
+    /// the oldest in the longest lane of the worst rank.
+    pub(super) fn victim_for(&mut self, newcomer: LaneId) -> Option<Place> {
+        let &(rank, length, turn) = self.by_length.last()?;
+        let own = self.lanes.get_mut(&newcomer);
+        let own_length = own.as_ref().map_or(0, |lane| lane.waiters.len());
+        if newcomer.rank < rank || (newcomer.rank == rank && own_length + 1 < length) {
+            let lane = *self.by_turn.get(&(rank, turn))?;
+            let arrival = *self.lanes.get(&lane)?.waiters.first_key_value()?.0;
+            return Some(Place { lane, arrival });
+        }
+        own?.is_overloaded = true;
+        None
     }
 
     pub(super) fn get_mut(&mut self, place: Place) -> Option<&mut Waiter> {
-        self.waiting.get_mut(&place)
+        let lane = self.lanes.get_mut(&place.lane)?;
+        lane.waiters.get_mut(&place.arrival)
     }
 
     /// Ends a wait, and returns the waker that tells its owner.
-    pub(super) fn decide(&mut self, place: Place, turn: Turn) -> Option<Waker> {
-        let waiter = self.waiting.remove(&place)?;
+    pub(super) fn decide(&mut self, place: Place, turn: Turn, now: Moment) -> Option<Waker> {
+        self.get_mut(place)?;
+        let mut lane = self.take_lane(place.lane)?;
+        let was_oldest = lane.waiters.keys().next() == Some(&place.arrival);
+        let waiter = lane.waiters.remove(&place.arrival)?;
+        if turn == Turn::Admitted {
+            self.counter += 1;
+            lane.turn = self.counter;
+        } else {
+            lane.is_overloaded |= was_oldest && now > waiter.arrived;
+        }
+        self.put_lane(place.lane, lane);
         self.decided.insert(place, turn);
         Some(waiter.waker)
     }
 
     pub(super) fn collect(&mut self, place: Place) -> Option<Turn> {
         self.decided.remove(&place)
+    }
+
+    fn take_lane(&mut self, id: LaneId) -> Option<Lane> {
+        let lane = self.lanes.remove(&id)?;
+        self.len -= lane.waiters.len();
+        self.by_turn.remove(&(id.rank, lane.turn));
+        self.by_length
+            .remove(&(id.rank, lane.waiters.len(), lane.turn));
+        Some(lane)
+    }
+
+    fn put_lane(&mut self, id: LaneId, lane: Lane) {
+        if !lane.waiters.is_empty() {
+            self.len += lane.waiters.len();
+            self.by_turn.insert((id.rank, lane.turn), id);
+            self.by_length
+                .insert((id.rank, lane.waiters.len(), lane.turn));
+            self.lanes.insert(id, lane);
+        }
     }
 }

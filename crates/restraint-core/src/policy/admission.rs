@@ -8,6 +8,9 @@ use super::invalid::{InvalidPolicy, at_least_one, ensure};
 pub enum Limit {
     /// This many.
     Fixed(u32),
+    /// As many as keep the service busy without a long queue inside it, found from its latency
+    /// and throughput. Written `"adaptive"`.
+    Adaptive,
 }
 
 impl From<u32> for Limit {
@@ -19,15 +22,47 @@ impl From<u32> for Limit {
 #[cfg(feature = "serde")]
 impl serde::Serialize for Limit {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let Self::Fixed(limit) = *self;
-        to.serialize_u32(limit)
+        match *self {
+            Self::Fixed(limit) => to.serialize_u32(limit),
+            Self::Adaptive => to.serialize_str("adaptive"),
+        }
     }
 }
 
 #[cfg(feature = "serde")]
 impl<'de> serde::Deserialize<'de> for Limit {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        u32::deserialize(from).map(Self::Fixed)
+        use serde::de::{Error, Unexpected, Visitor};
+
+        struct NumberOrWord;
+
+        impl Visitor<'_> for NumberOrWord {
+            type Value = Limit;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a number of calls, or \"adaptive\"")
+            }
+
+            fn visit_u64<E: Error>(self, number: u64) -> Result<Limit, E> {
+                let limit = number.try_into().map(Limit::Fixed);
+                limit.map_err(|_| E::invalid_value(Unexpected::Unsigned(number), &self))
+            }
+
+            fn visit_i64<E: Error>(self, number: i64) -> Result<Limit, E> {
+                let limit = number.try_into().map(Limit::Fixed);
+                limit.map_err(|_| E::invalid_value(Unexpected::Signed(number), &self))
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<Limit, E> {
+                match text.trim() {
+                    word if word.eq_ignore_ascii_case("adaptive") => Ok(Limit::Adaptive),
+                    number => (number.parse().map(Limit::Fixed))
+                        .map_err(|_| E::invalid_value(Unexpected::Str(text), &self)),
+                }
+            }
+        }
+
+        from.deserialize_any(NumberOrWord)
     }
 }
 
@@ -44,7 +79,7 @@ words! {
 settings! {
     /// How much work may run, and how much may wait.
     pub struct AdmissionPolicy {
-        /// Calls in flight at once. 1,024 by default.
+        /// Calls in flight at once, or [`Limit::Adaptive`]. 1,024 by default.
         limit: Limit = Limit::Fixed(1024) => into,
         /// Calls that may wait for their turn. 1,024 by default.
         queue: u32 = 1024,

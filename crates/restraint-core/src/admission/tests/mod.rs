@@ -1,0 +1,3 @@
+mod adaptive;
+mod model;
+mod queue;
