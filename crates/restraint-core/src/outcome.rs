@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Class, Effect, Report, Stop, Verdict};
+use crate::{Class, Effect, Moment, Report, Stop, Verdict};
 
 /// What an attempt says about the dependency's health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,31 @@ pub enum Health {
     Interrupted,
     /// The attempt never reached it.
     Untested,
+}
+
+impl Health {
+    /// What to make of an attempt that ran out of time, here or at a lower hop.
+    ///
+    /// It was given from `started` until `limit`. `own_limit` says that this was a setting of the
+    /// dependency's and not a caller's choice.
+    pub fn of_timeout(
+        started: Moment,
+        limit: Moment,
+        now: Moment,
+        own_limit: bool,
+        median: Duration,
+    ) -> Self {
+        // Each lower hop ends an inherited deadline a little early. One that gave up long before
+        // the limit did so for reasons of its own.
+        let met_the_limit =
+            limit.since(now) <= (limit.since(started) / 2).max(Duration::from_millis(10));
+        let had_its_chance = own_limit && now.since(started) >= median;
+        if met_the_limit && !had_its_chance {
+            Self::Interrupted
+        } else {
+            Self::Ill
+        }
+    }
 }
 
 /// Everything that is known about one attempt once it has ended.

@@ -1,4 +1,115 @@
-//! Tower middleware that gives a request one deadline and one retry owner.
+//! Tower middleware that keeps a failing dependency from taking its callers down, and keeps the
+//! callers from finishing it off.
+//!
+//! A request gets one deadline and one retry owner, across layers and across services. Only what
+//! is safe is retried, retries are a bounded share of traffic, and every outcome has a [`Report`]
+//! that says how many attempts were made, why they stopped and whether the effect may have
+//! happened.
+//!
+//! # Where to start
+//!
+//! | To protect | Use | Feature |
+//! |-|-|-|
+//! | any async operation | [`Dependency::run`] | |
+//! | any tower service | [`Dependency::service`] | |
+//! | an axum or hyper server | `ServerLayer` | `axum` or `hyper` |
+//! | a hyper client | `Dependency::http` | `hyper` |
+//! | reqwest | `Dependency::reqwest` | `reqwest` |
+//! | tonic, on either side | `Dependency::grpc`, `ServerLayer` | `grpc` |
+//! | a loop of tool calls | the `loops` module | `loops` |
+//!
+//! Further features: `cancellation` (tokio-util's token), `metrics` (the `metrics` facade), `serde`
+//! (settings from files) and `http` (the HTTP layers with no knowledge of hyper's errors).
+//!
+//! # The five layers
+//!
+//! A [`Dependency`] is five layers in one future. Each also works alone, around any service and
+//! beside tower's own:
+//!
+//! ```
+//! use std::time::Duration;
+//! use restraint::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), restraint::BoxError> {
+//! let double = ServiceBuilder::new()
+//!     .layer(DeadlineLayer::builder().deadline(Duration::from_secs(2)).build()?)
+//!     .layer(RetryLayer::builder().attempts(3).build()?)
+//!     .layer(BudgetLayer::builder().build()?)
+//!     .layer(AdmissionLayer::builder().limit(64).build()?)
+//!     .layer(BreakerLayer::builder().build()?)
+//!     .service_fn(async |number: u32| std::io::Result::Ok(number * 2));
+//! assert_eq!(double.oneshot(21).await?, 42);
+//! # Ok(()) }
+//! ```
 
+/// `Debug` for a future or service whose parts need not have it.
+macro_rules! opaque_debug {
+    ($name:ident<$($parameter:ident),+>) => {
+        impl<$($parameter),+> std::fmt::Debug for $name<$($parameter),+> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+
+mod builder;
+mod classify;
+mod clock;
+mod context;
+mod dependency;
+mod engine;
+mod error;
+mod ext;
+#[cfg(feature = "http")]
+pub mod http;
+mod layers;
 #[cfg(feature = "loops")]
 pub mod loops;
+mod options;
+#[cfg(feature = "reqwest")]
+pub mod reqwest;
+#[cfg(feature = "http")]
+mod server;
+mod service;
+mod shared_budget;
+mod snapshot;
+mod telemetry;
+
+pub use builder::Builder;
+pub use context::{Context, spawn};
+pub use dependency::Dependency;
+pub use engine::Attempt;
+pub use error::{BoxError, Error};
+pub use ext::CallExt;
+pub use layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
+pub use options::CallOptions;
+pub use policy::Policy;
+pub use restraint_core::breaker::{BreakerMode, BreakerState};
+pub use restraint_core::budget::Purpose;
+pub use restraint_core::{Class, Effect, Priority, Report, Stop, UnknownWord, Verdict, policy};
+#[cfg(feature = "http")]
+pub use server::{Server, ServerLayer};
+pub use service::Guarded;
+pub use shared_budget::SharedBudget;
+pub use snapshot::{AdmissionSnapshot, BreakerSnapshot, Snapshot};
+
+/// The futures that this crate returns. They rarely need to be named.
+pub mod future {
+    pub use crate::context::Scope;
+    pub use crate::dependency::{Lent, Run};
+    pub use crate::ext::{Fallback, Reported};
+    #[cfg(feature = "http")]
+    pub use crate::http::client::ClientFuture;
+    #[cfg(feature = "http")]
+    pub use crate::server::ServerFuture;
+    pub use crate::service::ResponseFuture;
+}
+
+/// What these locks guard stays whole if a holder panics, and `Drop` must not panic in turn.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

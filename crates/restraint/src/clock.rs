@@ -1,0 +1,29 @@
+//! tokio's clock as the core's [`Moment`]s, so that pausing it pauses everything.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use restraint_core::Moment;
+use tokio::time::Instant;
+
+/// Set well in the past, because another runtime's paused clock may lag the first one that is read.
+static ORIGIN: LazyLock<Instant> = LazyLock::new(|| {
+    let now = Instant::now();
+    let mut leads = (0..=24).rev().map(|shift| Duration::from_secs(1 << shift));
+    leads.find_map(|lead| now.checked_sub(lead)).unwrap_or(now)
+});
+
+#[inline]
+pub(crate) fn now() -> Moment {
+    moment(Instant::now())
+}
+
+#[inline]
+pub(crate) fn moment(instant: Instant) -> Moment {
+    Moment::ZERO + instant.saturating_duration_since(*ORIGIN)
+}
+
+#[inline]
+pub(crate) fn instant(moment: Moment) -> Instant {
+    *ORIGIN + moment.since(Moment::ZERO)
+}

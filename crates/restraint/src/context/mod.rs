@@ -1,0 +1,242 @@
+//! What a request hands down to the calls made on its behalf, and what they report back.
+
+mod below;
+pub(crate) mod frame;
+mod node;
+mod scope;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use below::Below;
+pub(crate) use node::{Cancelled, Node};
+use restraint_core::Moment;
+use restraint_core::budget::{Bucket, Payer, Purpose};
+pub use scope::{Scope, spawn};
+use tokio::time::Instant;
+
+use crate::{Priority, clock};
+
+/// A request's deadline, priority, tenant, cancellation and retry ownership.
+///
+/// A server layer installs one around each handler, and every call that the handler makes finds
+/// it there, so nothing is passed by hand. An HTTP request may also carry one as an extension.
+/// A spawned task starts without it: use [`spawn`], or [`scope`](Self::scope) a clone.
+///
+/// Clones share the request's retry allowance, and their calls report to the same request.
+///
+/// ```
+/// # use std::time::Duration;
+/// use restraint::{Context, Priority};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// let context = Context::current().with_timeout(Duration::from_secs(1)).with_priority(Priority::Sheddable);
+/// context.scope(async { assert!(Context::current().remaining() <= Some(Duration::from_secs(1))) }).await;
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub(crate) deadline: Moment,
+    pub(crate) marks: Marks,
+    pub(crate) node: Option<Arc<Node>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(align(8))]
+pub(crate) struct Marks {
+    /// The number that the nearest retry layer in this process gave the attempt.
+    pub(crate) attempt: u16,
+    pub(crate) priority: Priority,
+    /// A caller above owns retries.
+    pub(crate) owned: bool,
+    /// The deadline is a layer's own setting, so outlasting it is the dependency's fault.
+    pub(crate) own_deadline: bool,
+    /// A retry that no budget has been charged for.
+    pub(crate) unpaid: bool,
+    /// Part of a retry, here or at a caller.
+    pub(crate) retry: bool,
+    pub(crate) reconciling: bool,
+}
+
+impl Context {
+    /// A context that inherits nothing.
+    pub const fn new() -> Self {
+        let marks = Marks {
+            attempt: 1,
+            priority: Priority::Normal,
+            owned: false,
+            own_deadline: false,
+            unpaid: false,
+            retry: false,
+            reconciling: false,
+        };
+        Self {
+            deadline: Moment::NEVER,
+            marks,
+            node: None,
+        }
+    }
+
+    /// The context of the request being served, or a new one outside any.
+    pub fn current() -> Self {
+        frame::share()
+    }
+
+    /// A fresh context for finding out what became of an ambiguous write. Its calls are
+    /// [critical](Priority::Critical), and their retries may spend the budget's reserve.
+    pub const fn reconciliation() -> Self {
+        let mut context = Self::new();
+        context.marks.priority = Priority::Critical;
+        context.marks.reconciling = true;
+        context
+    }
+
+    /// Ends within `timeout` from now. A deadline is never extended.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        self.until(clock::now() + timeout)
+    }
+
+    /// Ends by `deadline`. A deadline is never extended.
+    #[must_use]
+    pub fn with_deadline(self, deadline: Instant) -> Self {
+        self.until(clock::moment(deadline))
+    }
+
+    /// Sets the priority.
+    #[must_use]
+    pub fn with_priority(mut self, priority: Priority) -> Self {
+        self.marks.priority = priority;
+        self
+    }
+
+    /// Sets the tenant. Only printable ASCII of at most 256 bytes is sent on.
+    #[must_use]
+    pub fn with_tenant(self, tenant: impl Into<String>) -> Self {
+        self.extend(Node {
+            tenant: Some(tenant.into()),
+            ..Node::default()
+        })
+    }
+
+    /// Allows this many retries to all calls in the context together, in place of any inherited
+    /// allowance.
+    #[must_use]
+    pub fn with_retry_allowance(self, retries: u32) -> Self {
+        self.extend(Node {
+            allowance: Some(Bucket::fixed(retries)),
+            ..Node::default()
+        })
+    }
+
+    /// Says that the caller does its own retrying: every layer and hop below makes one attempt.
+    #[must_use]
+    pub fn with_retries_owned(mut self) -> Self {
+        self.marks.owned = true;
+        self
+    }
+
+    /// Ends calls, with their attempts, sleeps and bodies, when this token or an inherited one is
+    /// cancelled.
+    #[cfg(feature = "cancellation")]
+    #[must_use]
+    pub fn with_cancellation(self, token: tokio_util::sync::CancellationToken) -> Self {
+        self.extend(Node {
+            cancellation: Some(Box::new(token)),
+            ..Node::default()
+        })
+    }
+
+    /// When time runs out.
+    pub fn deadline(&self) -> Option<Instant> {
+        (self.deadline != Moment::NEVER).then(|| clock::instant(self.deadline))
+    }
+
+    /// The time left, if there is a deadline.
+    pub fn remaining(&self) -> Option<Duration> {
+        self.deadline.remaining(clock::now())
+    }
+
+    /// The priority.
+    pub fn priority(&self) -> Priority {
+        self.marks.priority
+    }
+
+    /// The tenant.
+    #[inline]
+    pub fn tenant(&self) -> Option<&str> {
+        self.nodes().find_map(|node| node.tenant.as_deref())
+    }
+
+    /// Whether a caller above owns retries.
+    pub fn retries_owned(&self) -> bool {
+        self.marks.owned
+    }
+
+    /// Whether the context has been cancelled.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.nodes()
+            .filter_map(|node| node.cancellation.as_deref())
+            .any(|signal| signal.is_cancelled())
+    }
+
+    /// Runs `future` in this context, in place of the current one.
+    pub fn scope<F: IntoFuture>(self, future: F) -> Scope<F::IntoFuture> {
+        Scope::new(self, future.into_future())
+    }
+
+    pub(crate) fn until(mut self, deadline: Moment) -> Self {
+        if deadline < self.deadline {
+            self.deadline = deadline;
+            self.marks.own_deadline = false;
+        }
+        self
+    }
+
+    /// A request's own context, bound by the deadline and ownership that surround it.
+    pub(crate) fn within(mut self, ambient: Self) -> Self {
+        if ambient.deadline <= self.deadline {
+            self.deadline = ambient.deadline;
+            self.marks.own_deadline = ambient.marks.own_deadline;
+        }
+        self.marks.attempt = ambient.marks.attempt;
+        self.marks.unpaid = ambient.marks.unpaid;
+        self.marks.owned |= ambient.marks.owned;
+        self.marks.retry |= ambient.marks.retry;
+        match (self.node.is_some(), ambient.node) {
+            (false, node) => Self { node, ..self },
+            (true, Some(node)) => self.extend(Node {
+                surrounding: Some(node),
+                ..Node::default()
+            }),
+            (true, None) => self,
+        }
+    }
+
+    pub(crate) fn extend(mut self, node: Node) -> Self {
+        self.node = Some(Arc::new(Node {
+            parent: self.node.take(),
+            ..node
+        }));
+        self
+    }
+
+    pub(crate) fn payer(&self) -> Payer<'_> {
+        Payer {
+            request: self.nodes().find_map(|node| node.allowance.as_ref()),
+            tenant: self.tenant(),
+            purpose: if self.marks.reconciling {
+                Purpose::Reconciliation
+            } else {
+                Purpose::Retry
+            },
+        }
+    }
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new()
+    }
+}

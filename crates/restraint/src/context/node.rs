@@ -1,0 +1,93 @@
+//! The parts of a context that its clones share, as a list that grows at the front.
+
+use std::fmt::Debug;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use restraint_core::budget::Bucket;
+
+use super::{Below, Context};
+use crate::lock;
+
+type Signal = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Node {
+    pub(crate) parent: Option<Arc<Node>>,
+    /// A second list, searched after `parent`'s: the ambient one, when a request brought its own.
+    pub(crate) surrounding: Option<Arc<Node>>,
+    pub(crate) tenant: Option<String>,
+    pub(crate) allowance: Option<Bucket>,
+    pub(crate) cancellation: Option<Box<dyn Cancellation>>,
+    /// Where calls in other tasks leave their reports.
+    pub(crate) mailbox: Option<Mutex<Below>>,
+}
+
+/// Keeps tokio-util out of everything but one impl.
+pub(crate) trait Cancellation: Debug + Send + Sync {
+    fn is_cancelled(&self) -> bool;
+    fn signal(&self) -> Signal;
+}
+
+#[cfg(feature = "cancellation")]
+impl Cancellation for tokio_util::sync::CancellationToken {
+    fn is_cancelled(&self) -> bool {
+        self.is_cancelled()
+    }
+
+    fn signal(&self) -> Signal {
+        Box::pin(self.clone().cancelled_owned())
+    }
+}
+
+impl Context {
+    /// Every node, the nearest first.
+    #[inline]
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        let mut next = self.node.as_deref();
+        let mut later = Vec::new();
+        std::iter::from_fn(move || {
+            let node = next.or_else(|| later.pop())?;
+            later.extend(node.surrounding.as_deref());
+            next = node.parent.as_deref();
+            Some(node)
+        })
+    }
+
+    pub(super) fn mailbox(&self) -> Option<&Mutex<Below>> {
+        self.nodes().find_map(|node| node.mailbox.as_ref())
+    }
+
+    /// Leaves reports for the request that this context came from, and says whether there is one.
+    pub(crate) fn post(&self, below: Below) -> bool {
+        self.mailbox()
+            .map(|mailbox| lock(mailbox).merge(below))
+            .is_some()
+    }
+
+    /// A way to wait for cancellation, if the context can be cancelled.
+    #[inline]
+    pub(crate) fn cancelled(&self) -> Option<Cancelled> {
+        self.node.as_ref()?;
+        let signals = self.nodes().filter_map(|node| node.cancellation.as_deref());
+        let signals: Vec<_> = signals.map(Cancellation::signal).collect();
+        (!signals.is_empty()).then_some(Cancelled(signals))
+    }
+}
+
+pub(crate) struct Cancelled(Vec<Signal>);
+
+impl Cancelled {
+    pub(crate) fn poll(&mut self, cx: &mut std::task::Context<'_>) -> Poll<()> {
+        let fired = self
+            .0
+            .iter_mut()
+            .any(|signal| signal.as_mut().poll(cx).is_ready());
+        if fired {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+}

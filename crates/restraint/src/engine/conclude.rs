@@ -1,0 +1,359 @@
+//! What follows an attempt: the call's end, or another attempt.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use restraint_core::retry::{Next, Room};
+use restraint_core::{Health, Moment, Outcome};
+
+use super::call::Core;
+use super::flight::{Ending, Phase, State};
+use super::gate::Gate;
+use super::{Exchange, Stages};
+use crate::context::frame;
+use crate::error::{Origin, TimedOut};
+use crate::telemetry::{self, Finished};
+use crate::{BoxError, Class, Effect, Error, Report, Stop};
+
+const DELAYS_LOGGED: usize = 16;
+
+/// A failed attempt, kept in case no better one follows.
+pub(super) struct Failure<R> {
+    pub(super) outcome: Outcome,
+    result: Result<R, Option<BoxError>>,
+    /// It ended while another attempt was in flight, so nothing has acted on its advice yet.
+    raced: bool,
+}
+
+type Flow<R> = ControlFlow<Result<R, Error>>;
+
+impl<X: Exchange> Core<X, X::Response> {
+    /// `racing` says that another attempt of the call is still in flight.
+    #[inline]
+    pub(super) fn answered<K: Stages>(
+        &mut self,
+        state: &mut State,
+        mut response: X::Response,
+        racing: bool,
+        now: Moment,
+    ) -> Flow<X::Response> {
+        let mut outcome = self.exchange.judge(&self.engine, &response);
+        self.account::<K>(state, &mut outcome, true, now);
+        if K::RETRY
+            && let Some(span) = state.span.take()
+        {
+            let has_status = X::record(&span, &response, outcome.class.is_some());
+            telemetry::end_attempt(&span, &outcome, has_status);
+        }
+        if outcome.class.is_some() {
+            return self.failed::<K>(state, outcome, Ok(response), racing, now);
+        }
+        if now > self.course.cutoff && self.is_late::<K>(state, now) {
+            return Break(self.too_late::<K>(state, now));
+        }
+        state.phase = Phase::Idle;
+        let report = self.course.ledger.succeed();
+        if !self.lend(Some(state), &mut response, report, now) {
+            state.hold.settle(&self.engine, Health::Well, now, now);
+            if K::BUDGET {
+                self.engine.earn(&self.course.context, now);
+            }
+        }
+        self.exchange.annotate(&mut response, report);
+        self.announce::<K>(report, None, now);
+        Break(Ok(response))
+    }
+
+    #[inline(never)]
+    pub(super) fn ended<K: Stages>(
+        &mut self,
+        state: &mut State,
+        ending: Ending<X::Error>,
+        racing: bool,
+        now: Moment,
+    ) -> Flow<X::Response> {
+        let cut_short = |stop| Outcome {
+            stop: Some(stop),
+            ..Outcome::failure(Class::Transient)
+        };
+        let (mut outcome, source) = match ending {
+            Ending::Refused(stop, wait) => {
+                return self.refused::<K>(state, stop, wait, racing, now);
+            }
+            Ending::Failed(error) => self.judge_error(error.into(), state.nested),
+            Ending::Broken(error) => {
+                self.course.ledger.dispatch();
+                state.hold.started = now;
+                let never_sent = Outcome {
+                    effect: Effect::None,
+                    health: Health::Ill,
+                    ..Outcome::failure(Class::Permanent)
+                };
+                (never_sent, Some(error.into()))
+            }
+            Ending::TimedOut => (
+                cut_short(Stop::Deadline),
+                Some(Box::new(TimedOut) as BoxError),
+            ),
+            Ending::Cancelled => (
+                Outcome {
+                    health: Health::Interrupted,
+                    ..cut_short(Stop::Cancelled)
+                },
+                None,
+            ),
+        };
+        self.account::<K>(state, &mut outcome, false, now);
+        if let Some(span) = state.span.take() {
+            telemetry::end_attempt(&span, &outcome, false);
+        }
+        self.failed::<K>(state, outcome, Err(source), racing, now)
+    }
+
+    #[inline(never)]
+    fn failed<K: Stages>(
+        &mut self,
+        state: &mut State,
+        mut outcome: Outcome,
+        mut result: Result<X::Response, Option<BoxError>>,
+        racing: bool,
+        now: Moment,
+    ) -> Flow<X::Response> {
+        state.phase = Phase::Idle;
+        state.hold.settle(&self.engine, outcome.health, now, now);
+        let interrupted = if self.course.context.is_cancelled() {
+            Some(Stop::Cancelled)
+        } else {
+            (now >= self.course.attempt_cutoff::<K>() && self.is_late::<K>(state, now))
+                .then_some(Stop::Deadline)
+        };
+        if let Some(earlier) = self.extras.as_mut().and_then(|extras| extras.last.take()) {
+            if earlier.raced {
+                outcome.is_final |= earlier.outcome.is_final;
+                outcome.retry_after = outcome.retry_after.max(earlier.outcome.retry_after);
+            }
+            // Neither a refusal nor the end of the call's time says what was wrong. The failure before does.
+            match &result {
+                Err(None) if outcome.attempts == 0 => result = earlier.result,
+                Err(source)
+                    if interrupted.is_some()
+                        && source.as_ref().is_none_or(|source| source.is::<TimedOut>()) =>
+                {
+                    result = Err(earlier
+                        .result
+                        .map_or_else(|source| source, |response| Some(X::describe(&response))));
+                }
+                _ => {}
+            }
+        }
+
+        let is_settled = matches!(outcome.class, Some(Class::Rejected | Class::Permanent));
+        if racing && !is_settled {
+            self.extras().last = Some(Failure {
+                outcome,
+                result,
+                raced: true,
+            });
+            return Continue(());
+        }
+        let ledger = &mut self.course.ledger;
+        let next = if !K::RETRY {
+            let stop = interrupted.or(outcome.stop).unwrap_or(match () {
+                () if outcome.is_final => Stop::Pushback,
+                () if is_settled => Stop::NotRetryable,
+                () if self.course.context.marks.owned => Stop::Owned,
+                () => Stop::Exhausted,
+            });
+            Next::Stop(
+                ledger
+                    .pass_on(stop)
+                    .with_final(outcome.is_final)
+                    .with_retry_after(outcome.retry_after),
+            )
+        } else if let Some(stop) = interrupted {
+            let report = ledger.give_up(stop);
+            Next::Stop(report.with_final(report.is_final() || outcome.is_final))
+        } else {
+            let room = Room {
+                slack: self.course.latest_start(&self.engine).since(now),
+                replayable: self.exchange.is_replayable(),
+            };
+            self.course
+                .ledger
+                .next(&outcome, &self.engine.policy, room, || self.engine.jitter())
+        };
+        match next {
+            Next::Resend => state.launch(Gate::new(true, now)),
+            Next::Retry(delay) => {
+                state.launch(Gate::new(false, now + delay));
+                let delays = &mut self.extras().delays;
+                delays.extend((delays.len() < DELAYS_LOGGED).then_some(delay));
+            }
+            Next::Stop(report) => {
+                let report = if racing {
+                    report.with_effect(report.effect().max(Effect::Unknown))
+                } else {
+                    report
+                };
+                return Break(self.give_up::<K>(report, Origin::of(&outcome), result, now));
+            }
+        }
+        self.extras().last = Some(Failure {
+            outcome,
+            result,
+            raced: false,
+        });
+        Continue(())
+    }
+
+    #[inline]
+    fn refused<K: Stages>(
+        &mut self,
+        state: &mut State,
+        stop: Stop,
+        wait: Option<Duration>,
+        racing: bool,
+        now: Moment,
+    ) -> Flow<X::Response> {
+        state.phase = Phase::Idle;
+        state.gate.leave(&self.engine, &self.course, now);
+        state.hold.settle(&self.engine, Health::Untested, now, now);
+        if racing {
+            return Continue(());
+        }
+        let report = self.course.ledger.give_up(stop);
+        let Some(last) = self.extras.as_mut().and_then(|extras| extras.last.take()) else {
+            return Break(self.give_up::<K>(
+                report.with_retry_after(wait),
+                Origin::REFUSAL,
+                Err(None),
+                now,
+            ));
+        };
+        let result = match last.result {
+            Ok(response) if stop == Stop::Cancelled => Err(Some(X::describe(&response))),
+            result => result,
+        };
+        let report = report.with_retry_after(wait.or(last.outcome.retry_after));
+        let origin = Origin::of(&Outcome {
+            unread: false,
+            ..last.outcome
+        });
+        Break(self.give_up::<K>(report, origin, result, now))
+    }
+
+    /// Whether the call's time is really up, now that its cutoff seems to have passed.
+    #[cold]
+    fn is_late<K: Stages>(&mut self, state: &mut State, now: Moment) -> bool {
+        state.extended_limit::<K>(self.exchange.progress(), &self.engine, &mut self.course);
+        now >= self.course.attempt_cutoff::<K>()
+    }
+
+    /// A success after the deadline is not returned as one, though the dependency did its job.
+    #[cold]
+    fn too_late<K: Stages>(
+        &mut self,
+        state: &mut State,
+        now: Moment,
+    ) -> Result<X::Response, Error> {
+        state.phase = Phase::Idle;
+        state.hold.settle(&self.engine, Health::Well, now, now);
+        let ledger = &self.course.ledger;
+        let report = if K::RETRY {
+            ledger.give_up(Stop::Deadline)
+        } else {
+            ledger.pass_on(Stop::Deadline)
+        };
+        self.give_up::<K>(report, Origin::of(&Outcome::SUCCESS), Err(None), now)
+    }
+
+    /// Ends a failed call. A failure that is a response stays one.
+    #[inline]
+    fn give_up<K: Stages>(
+        &mut self,
+        report: Report,
+        origin: Origin,
+        result: Result<X::Response, Option<BoxError>>,
+        now: Moment,
+    ) -> Result<X::Response, Error> {
+        match result {
+            Ok(mut response) => {
+                self.lend(None, &mut response, report, now);
+                self.exchange.annotate(&mut response, report);
+                self.announce::<K>(
+                    report,
+                    Some(&|| Some(X::describe(&response).to_string())),
+                    now,
+                );
+                Ok(response)
+            }
+            Err(source) => {
+                self.announce::<K>(
+                    report,
+                    Some(&|| source.as_ref().map(ToString::to_string)),
+                    now,
+                );
+                Err(Error::reported(
+                    report,
+                    origin,
+                    self.engine.name.clone(),
+                    source,
+                ))
+            }
+        }
+    }
+
+    /// Tells the enclosing attempt or handler, and the telemetry, how the call ended.
+    #[inline]
+    fn announce<K: Stages>(
+        &mut self,
+        report: Report,
+        cause: Option<&dyn Fn() -> Option<String>>,
+        now: Moment,
+    ) {
+        let context = &self.course.context;
+        if !K::SERVER && !frame::publish(report.into()) && context.node.is_some() {
+            context.post(report.into());
+        }
+        let (engine, extras) = (&*self.engine, self.extras.as_deref());
+        let finished = Finished {
+            report,
+            sent: self.course.ledger.sent(),
+            started: self.course.started,
+            now,
+        };
+        engine
+            .telemetry
+            .finished(engine, &finished, || self.exchange.operation());
+        if K::RETRY {
+            if let Some(span) = extras.and_then(|extras| extras.span.as_ref()) {
+                telemetry::end_call(span, report);
+            }
+            if let Some(cause) = cause {
+                let delays = extras.map_or(&[][..], |extras| &extras.delays);
+                engine.telemetry.gave_up(
+                    engine,
+                    &finished,
+                    self.exchange.operation(),
+                    delays,
+                    cause,
+                );
+            }
+        }
+    }
+
+    /// Drops a failed response once the next attempt is under way, since it may be holding the
+    /// very connection or stream that this attempt needs.
+    pub(super) fn let_go_of_response(&mut self) {
+        if let Some(last) = self.extras.as_mut().and_then(|extras| extras.last.as_mut())
+            && let Ok(response) = &last.result
+        {
+            last.result = Err(Some(X::describe(response)));
+        }
+    }
+
+    #[cfg(not(feature = "http"))]
+    fn lend(&self, _: Option<&mut State>, _: &mut X::Response, _: Report, _: Moment) -> bool {
+        false
+    }
+}

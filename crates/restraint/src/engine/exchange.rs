@@ -1,0 +1,123 @@
+use std::error::Error as StdError;
+use std::task::Poll;
+
+use restraint_core::{Moment, Outcome};
+use tracing::Span;
+
+use super::{Attempt, Engine};
+use crate::policy::Policy;
+use crate::{BoxError, CallOptions, Context, Report};
+
+/// One call in some protocol: how to send it again, stamp it, classify it and annotate it.
+pub(crate) trait Exchange {
+    type Response;
+    type Error: Into<BoxError>;
+    type Future: Future<Output = Result<Self::Response, Self::Error>>;
+
+    /// Whether the user's classifiers decide what is safe to repeat, there being no method to ask.
+    const USER_VOUCHES: bool = false;
+
+    /// Takes the context that the request itself carries.
+    fn context(&mut self) -> Option<Context> {
+        None
+    }
+
+    fn options(&self) -> Option<&CallOptions>;
+
+    /// What the protocol says about the call, before options and policy have their say.
+    fn terms(&self, _policy: &Policy) -> Terms {
+        Terms::default()
+    }
+
+    fn operation(&self) -> Option<&str> {
+        self.options()?.operation.as_deref()
+    }
+
+    fn host(&self) -> Option<&str> {
+        self.options()?.host.as_deref()
+    }
+
+    fn poll_ready(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Result<(), Self::Error>>;
+
+    /// Starts an attempt. A second is asked for only if the call [is replayable](Self::is_replayable).
+    fn send(&mut self, dispatch: &Dispatch<'_>) -> Self::Future;
+
+    fn is_replayable(&self) -> bool;
+
+    /// Asked when an attempt fails or seems to have run out of time.
+    fn progress(&self) -> Progress {
+        Progress::Waiting
+    }
+
+    fn judge(&self, engine: &Engine, response: &Self::Response) -> Outcome;
+
+    /// What the protocol can tell from a transport error.
+    fn judge_error(&self, _error: &(dyn StdError + 'static)) -> Option<Outcome> {
+        None
+    }
+
+    /// A failed response as an error, to stand in for it once it has been dropped.
+    fn describe(_response: &Self::Response) -> BoxError {
+        "the response was classified as a failure".into()
+    }
+
+    /// The span of one attempt.
+    fn span(&self, parent: &Span, resends: u32) -> Span {
+        crate::telemetry::attempt_span(parent, resends)
+    }
+
+    /// Records a response's status in its attempt's span, and says whether it has one.
+    fn record(_span: &Span, _response: &Self::Response, _failed: bool) -> bool {
+        false
+    }
+
+    /// Whether more of the response is still to come, so that it needs a lease.
+    #[cfg(feature = "http")]
+    fn is_streaming(_response: &Self::Response) -> bool {
+        false
+    }
+
+    /// Gives a streaming response what it holds until its end.
+    #[cfg(feature = "http")]
+    fn lend(_response: &mut Self::Response, _lease: super::Lease) {}
+
+    /// Annotates the response that goes to the caller.
+    fn annotate(&mut self, _response: &mut Self::Response, _report: Report) {}
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Terms {
+    pub(crate) repeatable: bool,
+    pub(crate) streaming: bool,
+}
+
+/// How far an unfinished attempt has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "which are made depends on the features")]
+pub(crate) enum Progress {
+    /// It waits for the response.
+    Waiting,
+    /// Its upload was last under way at this moment.
+    Uploading(Moment),
+    /// Its upload waits for more from the caller.
+    AwaitingCaller,
+    /// The caller's own request body broke off.
+    CallerFailed,
+    /// The response has begun, though the attempt may still fail and be repeated.
+    Answered,
+}
+
+/// An attempt about to be sent, with all that the next hop may be told.
+#[cfg_attr(
+    not(feature = "http"),
+    expect(dead_code, reason = "only HTTP has a next hop to tell")
+)]
+pub(crate) struct Dispatch<'a> {
+    pub(crate) attempt: Attempt,
+    /// The deadline to send on. It is later than `now`.
+    pub(crate) deadline: Moment,
+    pub(crate) now: Moment,
+    pub(crate) owned: bool,
+    pub(crate) context: &'a Context,
+    pub(crate) engine: &'a Engine,
+}

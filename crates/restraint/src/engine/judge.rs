@@ -1,0 +1,135 @@
+//! From what an attempt returned to its [`Outcome`].
+
+use restraint_core::{Health, Moment, Outcome};
+
+use super::call::Core;
+use super::flight::State;
+use super::{Exchange, Progress, Stages};
+use crate::error::find;
+use crate::{BoxError, Class, Effect, Error, Stop};
+
+impl<X: Exchange> Core<X, X::Response> {
+    /// Classifies an error, and unwraps the real failure from what other layers put around it.
+    pub(super) fn judge_error(&self, error: BoxError, nested: bool) -> (Outcome, Option<BoxError>) {
+        let ours = find::<Error>(&*error);
+        let known = match ours {
+            Some(ours) if nested || ours.is_declared() => Some(ours.outcome()),
+            // Whatever ran in between may have done other work, so its assurances are void.
+            Some(ours) => {
+                let below = ours.outcome();
+                Some(Outcome {
+                    effect: Effect::Unknown,
+                    attempts: below.attempts.max(1),
+                    safe_to_repeat: false,
+                    unread: false,
+                    ..below
+                })
+            }
+            None => self.exchange.judge_error(&*error),
+        };
+        let known = known.unwrap_or(Outcome::failure(Class::Unknown));
+        let verdict = (known.attempts > 0 && !known.unread)
+            .then(|| self.engine.classifiers.error(&*error))
+            .flatten();
+        let mut outcome = verdict.map_or(known, |verdict| {
+            // An error can't be returned as a success, but it can be kept from counting as a fault.
+            let judged = if verdict.class().is_some() {
+                verdict.into()
+            } else {
+                Outcome::failure(Class::Rejected)
+            };
+            Outcome {
+                effect: if known.effect == Effect::Applied {
+                    Effect::Applied
+                } else {
+                    judged.effect.min(known.effect)
+                },
+                retry_after: judged.retry_after.or(known.retry_after),
+                is_final: judged.is_final || known.is_final,
+                stop: known.stop.filter(|_| known.is_final || !judged.is_final),
+                attempts: known.attempts,
+                ..judged.vouched()
+            }
+        });
+        outcome.safe_to_repeat &= X::USER_VOUCHES;
+        if self.exchange.progress() == Progress::CallerFailed {
+            outcome = Outcome {
+                class: Some(Class::Rejected),
+                health: Health::Untested,
+                unread: false,
+                ..outcome
+            };
+        }
+        let source = match error.downcast::<Error>() {
+            Ok(ours) if nested || ours.is_declared() => ours.into_source(),
+            Ok(ours) => Some(ours as BoxError),
+            Err(foreign) => Some(foreign),
+        };
+        (outcome, source)
+    }
+
+    /// Adds what the calls inside the attempt reported, and enters the result in the ledger.
+    #[inline]
+    pub(super) fn account<K: Stages>(
+        &mut self,
+        state: &mut State,
+        outcome: &mut Outcome,
+        answered: bool,
+        now: Moment,
+    ) {
+        let below = state.frame.collect();
+        if !below.is_nothing() {
+            let below = below.report();
+            if state.nested && !below.is_success() {
+                if !K::RETRY
+                    && let Some(class) = below.class()
+                {
+                    // The layer inside knows more, so one that merely passes results on repeats it.
+                    *outcome = Outcome {
+                        class: Some(class),
+                        ..if outcome.class.is_some() {
+                            *outcome
+                        } else {
+                            Outcome::failure(class)
+                        }
+                    };
+                }
+                if answered && outcome.class.is_some() && below.effect() == Effect::None {
+                    outcome.effect = Effect::None;
+                }
+            }
+            outcome.absorb(&below);
+        }
+        if outcome.stop == Some(Stop::Deadline) && outcome.health == Health::Ill {
+            outcome.health = self.health_of_timeout(state, now);
+        }
+        self.course.ledger.record(outcome);
+
+        let (engine, started) = (&*self.engine, state.hold.started);
+        if (K::RETRY || K::BREAKER || K::ADMISSION)
+            && matches!(outcome.class, None | Some(Class::Rejected))
+        {
+            engine.latency.record(started, now);
+        }
+        if K::RETRY
+            && let Some(pacer) = &engine.pacer
+        {
+            pacer.record(outcome, started, now);
+        }
+    }
+
+    fn health_of_timeout(&self, state: &State, now: Moment) -> Health {
+        if self.exchange.progress() == Progress::AwaitingCaller {
+            return Health::Untested;
+        }
+        let own = state.timeout <= self.course.cutoff || self.course.own_cutoff;
+        let limit = state.timeout.min(self.course.cutoff);
+        Health::of_timeout(
+            state.hold.started,
+            limit,
+            now,
+            own,
+            self.engine.latency.median(),
+        )
+    }
+}

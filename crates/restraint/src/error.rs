@@ -1,0 +1,229 @@
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use restraint_core::{Health, Outcome};
+
+use crate::{Class, Effect, Report, Stop, Verdict};
+
+/// Any error that can cross threads.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// A call that failed, whatever the layers and their order.
+///
+/// Act on its [`report`](Self::report). The last real failure, if there was one, is its
+/// [`source`](StdError::source).
+#[derive(Debug)]
+pub struct Error {
+    report: Report,
+    origin: Origin,
+    dependency: Option<Arc<str>>,
+    source: Option<BoxError>,
+}
+
+/// What an enclosing layer needs to know beyond the report.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Origin {
+    /// An operation classified its own failure.
+    Declared,
+    /// A layer gave up, and this is how its last attempt ended.
+    Layer {
+        health: Health,
+        safe_to_repeat: bool,
+        unread: bool,
+    },
+}
+
+impl Origin {
+    pub(crate) const REFUSAL: Self = Self::Layer {
+        health: Health::Untested,
+        safe_to_repeat: false,
+        unread: false,
+    };
+
+    pub(crate) fn of(outcome: &Outcome) -> Self {
+        Self::Layer {
+            health: outcome.health,
+            safe_to_repeat: outcome.safe_to_repeat,
+            unread: outcome.unread,
+        }
+    }
+}
+
+impl Error {
+    /// A failure with its classification, for an operation to return in place of a classifier.
+    ///
+    /// Calling it [transient](Class::Transient) or [throttled](Class::Throttled) says that the
+    /// operation is safe to repeat. [`Verdict::SUCCESS`] is read as [`Class::Rejected`].
+    ///
+    /// ```
+    /// use restraint::{Class, Error};
+    ///
+    /// let error = Error::new(Class::Transient, "the replica is restarting");
+    /// assert_eq!(error.report().class(), Some(Class::Transient));
+    /// ```
+    pub fn new(verdict: impl Into<Verdict>, source: impl Into<BoxError>) -> Self {
+        let verdict = verdict.into();
+        let class = verdict.class().unwrap_or(Class::Rejected);
+        let effect = if verdict.is_no_effect() {
+            Effect::None
+        } else {
+            Effect::Unknown
+        };
+        let stop = match class {
+            _ if verdict.is_pushback() => Stop::Pushback,
+            Class::Rejected | Class::Permanent => Stop::NotRetryable,
+            Class::Ambiguous => Stop::Ambiguous,
+            _ => Stop::Exhausted,
+        };
+        let report = Report::failure(1, stop, class, effect)
+            .with_final(matches!(stop, Stop::Pushback | Stop::Ambiguous))
+            .with_retry_after(verdict.retry_after());
+        Self {
+            report,
+            origin: Origin::Declared,
+            dependency: None,
+            source: Some(source.into()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reported(
+        report: Report,
+        origin: Origin,
+        dependency: Option<Arc<str>>,
+        source: Option<BoxError>,
+    ) -> Self {
+        Self {
+            report,
+            origin,
+            dependency,
+            source,
+        }
+    }
+
+    /// A failure that came as a response, or while one was being read.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn of_response(report: Report, source: Option<BoxError>) -> Self {
+        let outcome = Outcome::failure(report.class().unwrap_or(Class::Unknown));
+        Self::reported(report, Origin::of(&outcome), None, source)
+    }
+
+    /// How many attempts were made, why they stopped, and whether the effect may have happened.
+    pub fn report(&self) -> Report {
+        self.report
+    }
+
+    /// The name of the dependency that was called.
+    pub fn dependency(&self) -> Option<&str> {
+        self.dependency.as_deref()
+    }
+
+    /// Whether the call ran out of time, or its last attempt did.
+    pub fn is_timeout(&self) -> bool {
+        self.report.stop() == Some(Stop::Deadline) || self.find::<TimedOut>().is_some()
+    }
+
+    /// The first error of type `E` in the chain of sources.
+    pub fn find<E: StdError + 'static>(&self) -> Option<&E> {
+        find(self.source()?)
+    }
+
+    /// The last real failure, if there was one.
+    pub fn into_source(self) -> Option<BoxError> {
+        self.source
+    }
+
+    /// The attempt that this error ended, as an enclosing layer should count it.
+    pub(crate) fn outcome(&self) -> Outcome {
+        let failure = Outcome {
+            effect: self.report.effect(),
+            retry_after: self.report.retry_after(),
+            stop: self.report.stop(),
+            is_final: self.report.is_final(),
+            attempts: self.report.attempts(),
+            ..Outcome::failure(self.report.class().unwrap_or(Class::Unknown))
+        };
+        match self.origin {
+            Origin::Declared => failure.vouched(),
+            Origin::Layer {
+                health,
+                safe_to_repeat,
+                unread,
+            } => Outcome {
+                health,
+                safe_to_repeat,
+                unread,
+                ..failure
+            },
+        }
+    }
+
+    pub(crate) fn is_declared(&self) -> bool {
+        matches!(self.origin, Origin::Declared)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.dependency {
+            Some(name) => write!(f, "the call to {name:?} ")?,
+            None => f.write_str("the call ")?,
+        }
+        write!(f, "{} ({})", explain(self.report.stop()), self.report)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// Completes "the call ...".
+pub(crate) fn explain(stop: Option<Stop>) -> &'static str {
+    match stop {
+        Some(Stop::Exhausted) => "failed and has no attempts left",
+        Some(Stop::Budget) => "failed and the retry budget is spent",
+        Some(Stop::Breaker) => "was stopped by an open circuit breaker",
+        Some(Stop::Pushback) => "failed and was told not to retry in the time left",
+        Some(Stop::Deadline) => "ran out of time",
+        Some(Stop::Cancelled) => "was cancelled",
+        Some(Stop::Shed) => "was shed to limit load",
+        Some(Stop::Owned) => "failed and a caller owns its retries",
+        Some(Stop::NotRetryable) => "failed in a way that a retry can't mend",
+        Some(Stop::NotReplayable) => "failed and its body was too large to send again",
+        Some(Stop::Ambiguous) => "failed but may have taken effect",
+        _ => "failed",
+    }
+}
+
+/// The source of an error whose last attempt went unanswered.
+#[derive(Debug)]
+pub(crate) struct TimedOut;
+
+impl fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the attempt timed out")
+    }
+}
+
+impl StdError for TimedOut {}
+
+/// An error and its sources, at most 32, in case the chain is a cycle.
+pub(crate) fn chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    let next = |error: &&'a (dyn StdError + 'static)| match error.downcast_ref::<std::io::Error>() {
+        // Its `source` skips the error that it wraps.
+        Some(io) => io.get_ref().map(|inner| inner as _),
+        None => (*error).source(),
+    };
+    std::iter::successors(Some(error), next).take(32)
+}
+
+pub(crate) fn find<'a, E: StdError + 'static>(
+    error: &'a (dyn StdError + 'static),
+) -> Option<&'a E> {
+    chain(error).find_map(|cause| cause.downcast_ref())
+}

@@ -1,0 +1,180 @@
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::Response;
+use http::response::Parts;
+use http_body::{Body, Frame, SizeHint};
+use restraint_core::Outcome;
+
+use crate::context::frame;
+use crate::engine::Lease;
+use crate::{BoxError, Class};
+
+type Polled = Option<Result<Frame<Bytes>, BoxError>>;
+
+/// The body of a response that has come through a client or server layer.
+///
+/// While it streams it keeps the call's admission permit, and it ends with an
+/// [`Error`](crate::Error) when the deadline passes or the call is cancelled.
+pub struct ResponseBody<B> {
+    /// What was already there when the headers came. Most bodies arrive whole, and need no lease.
+    first: Bytes,
+    second: Option<Box<Result<Frame<Bytes>, BoxError>>>,
+    /// `None` once it has ended.
+    rest: Option<B>,
+    lease: Option<Box<Lease>>,
+}
+
+/// A response taken apart, so that classifiers can see its head without knowing its body's type.
+pub(crate) struct Reply<B> {
+    pub(crate) head: Parts,
+    pub(crate) body: ResponseBody<B>,
+}
+
+impl<B> Reply<B> {
+    pub(crate) fn into_response(self) -> Response<ResponseBody<B>> {
+        Response::from_parts(self.head, self.body)
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Reply<B> {
+    /// Takes up to two frames that are ready now, and never waits for one.
+    #[inline]
+    pub(crate) fn new(response: Response<B>, cx: &mut Context<'_>) -> Self {
+        let (head, rest) = response.into_parts();
+        let mut body = ResponseBody {
+            rest: (!rest.is_end_stream()).then_some(rest),
+            ..ResponseBody::default()
+        };
+        while body.rest.is_some()
+            && body.second.is_none()
+            && let Poll::Ready(Some(frame)) = body.poll_rest(cx)
+        {
+            match frame.map(Frame::into_data) {
+                Ok(Ok(data)) if body.first.is_empty() && !data.is_empty() => body.first = data,
+                frame => {
+                    body.second =
+                        Some(Box::new(frame.map(|data| {
+                            data.map_or_else(|trailers| trailers, Frame::data)
+                        })))
+                }
+            }
+        }
+        Self { head, body }
+    }
+}
+
+impl<B> ResponseBody<B> {
+    /// Whether it has yet to end, or will end in an error.
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.rest.is_some() || self.second.as_deref().is_some_and(Result::is_err)
+    }
+
+    pub(crate) fn lend(&mut self, lease: Lease) {
+        self.lease = Some(Box::new(lease));
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
+    #[inline]
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Polled> {
+        let Some(rest) = &mut self.rest else {
+            return Poll::Ready(None);
+        };
+        let frame = std::task::ready!(Pin::new(&mut *rest).poll_frame(cx));
+        if !frame
+            .as_ref()
+            .is_some_and(|frame| frame.as_ref().is_ok_and(Frame::is_data))
+            || rest.is_end_stream()
+        {
+            self.rest = None;
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
+    }
+
+    fn poll_leased(&mut self, mut lease: Box<Lease>, cx: &mut Context<'_>) -> Poll<Polled> {
+        let polled = match self.second.take() {
+            Some(frame) => Poll::Ready(Some(*frame)),
+            // A handler's stream may make calls of its own, which belong to the same request.
+            None => frame::Frame::detached(lease.context().clone()).enter(|| self.poll_rest(cx)),
+        };
+        match &polled {
+            Poll::Ready(Some(Err(_))) => lease.fail(&Outcome::failure(Class::Transient)),
+            Poll::Ready(None) => {}
+            Poll::Ready(Some(Ok(_))) | Poll::Pending => {
+                if let Poll::Ready(error) = lease.poll_interrupted(polled.is_pending(), cx) {
+                    self.rest = None;
+                    return Poll::Ready(Some(Err(error.into())));
+                }
+                self.lease = self.rest.is_some().then_some(lease);
+            }
+        }
+        polled
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    #[inline]
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
+        let this = self.get_mut();
+        if !this.first.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut this.first)))));
+        }
+        match this.lease.take() {
+            Some(lease) => this.poll_leased(lease, cx),
+            None => this
+                .second
+                .take()
+                .map_or_else(|| this.poll_rest(cx), |frame| Poll::Ready(Some(*frame))),
+        }
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        self.first.is_empty() && self.second.is_none() && self.rest.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let second = self.second.as_deref().and_then(|frame| frame.as_ref().ok());
+        let taken =
+            (self.first.len() + second.and_then(Frame::data_ref).map_or(0, Bytes::len)) as u64;
+        let rest = match &self.rest {
+            Some(rest) => rest.size_hint(),
+            // An exact size would have HTTP/1 drop the trailers, or pass off a broken body as whole.
+            None if self.second.is_some() && second.is_none_or(Frame::is_trailers) => {
+                SizeHint::new()
+            }
+            None => SizeHint::with_exact(0),
+        };
+        let mut size = SizeHint::new();
+        size.set_lower(rest.lower().saturating_add(taken));
+        rest.upper()
+            .into_iter()
+            .for_each(|upper| size.set_upper(upper.saturating_add(taken)));
+        size
+    }
+}
+
+/// A body that is all there, for a response made in place of the inner service's.
+impl<B> From<Bytes> for ResponseBody<B> {
+    fn from(bytes: Bytes) -> Self {
+        Self {
+            first: bytes,
+            second: None,
+            rest: None,
+            lease: None,
+        }
+    }
+}
+
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
+opaque_debug!(ResponseBody<B>);

@@ -1,0 +1,90 @@
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use restraint_core::MAX_KEY_LEN;
+
+use super::fields::{self, Member, Writer};
+use crate::Priority;
+
+/// The name of the request header that carries a [`CallHeader`].
+pub const CALL: HeaderName = HeaderName::from_static("restraint-call");
+
+/// What a caller tells the next hop about one attempt.
+///
+/// The layers read and write it for you. It is public for proxies that add to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallHeader {
+    /// The time left for this attempt. It is written in whole milliseconds, rounded down, never 0.
+    pub timeout: Option<Duration>,
+    /// This attempt's number, from 1.
+    pub attempt: Option<u32>,
+    /// A random number, echoed by a report that vouches for no effect.
+    pub nonce: Option<u64>,
+    /// Whether a caller above owns retries.
+    pub owned: bool,
+    /// The request's priority.
+    pub priority: Option<Priority>,
+    /// The request's tenant: printable ASCII, at most 256 bytes.
+    pub tenant: Option<String>,
+    /// The name that a sidecar gave the request, for its application to hand back. As `tenant`.
+    pub id: Option<String>,
+}
+
+impl CallHeader {
+    /// Reads the header. One that is absent or malformed says nothing, and so does a key whose
+    /// value is unknown.
+    pub fn from_headers(headers: &HeaderMap) -> Self {
+        fields::joined(headers, &CALL)
+            .and_then(|value| fields::dictionary(&value, Self::set))
+            .unwrap_or_default()
+    }
+
+    fn set(&mut self, key: &str, value: Member<'_>) {
+        let name = || {
+            value
+                .text()
+                .filter(|text| text.len() <= MAX_KEY_LEN)
+                .map(str::to_owned)
+        };
+        match key {
+            "timeout" => self.timeout = value.number().map(Duration::from_millis),
+            "attempt" => self.attempt = value.number().and_then(|number| number.try_into().ok()),
+            "nonce" => self.nonce = value.number(),
+            "owned" => self.owned = value.is_true(),
+            "priority" => self.priority = value.word(Priority::ALL, Priority::as_str),
+            "tenant" => self.tenant = name(),
+            "id" => self.id = name(),
+            _ => {}
+        }
+    }
+
+    /// Writes the header. A tenant or id that it can't hold is left out.
+    pub fn to_value(&self) -> HeaderValue {
+        let mut field = Writer::new();
+        if let Some(timeout) = self.timeout {
+            field.number(
+                "timeout",
+                timeout.as_millis().max(1).try_into().unwrap_or(u64::MAX),
+            );
+        }
+        if let Some(attempt) = self.attempt {
+            field.number("attempt", attempt.into());
+        }
+        if let Some(nonce) = self.nonce {
+            field.number("nonce", nonce);
+        }
+        if self.owned {
+            field.flag("owned");
+        }
+        if let Some(priority) = self.priority {
+            field.word("priority", priority.as_str());
+        }
+        for (key, text) in [("tenant", &self.tenant), ("id", &self.id)] {
+            if let Some(text) = text.as_ref().filter(|text| text.len() <= MAX_KEY_LEN) {
+                field.text(key, text);
+            }
+        }
+        field.finish()
+    }
+}

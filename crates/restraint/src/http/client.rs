@@ -1,0 +1,343 @@
+use std::error::Error as StdError;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::UPGRADE;
+use http::{Method, Request, Response};
+use http_body::Body;
+use pin_project_lite::pin_project;
+use restraint_core::Outcome;
+use tower_layer::Layer;
+use tower_service::Service;
+use tracing::Span;
+
+use super::body::Reply;
+use super::hints::Hints;
+use super::outgoing::Outgoing;
+use super::report_header::ReportHeader;
+use super::transport::{self, Redirected};
+use super::{RequestBody, ResponseBody, span, status};
+use crate::context::frame;
+use crate::engine::{Call, Dispatch, Engine, Exchange, Lease, Progress, Stages, Terms};
+use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Verdict};
+
+/// Applies the layer or stack `K` to services that send HTTP requests.
+#[derive(Clone, Debug)]
+pub struct ClientLayer<K = Dependency> {
+    engine: Arc<Engine>,
+    stages: PhantomData<fn() -> K>,
+}
+
+impl<K> ClientLayer<K> {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        Self {
+            engine,
+            stages: PhantomData,
+        }
+    }
+}
+
+impl<S, K> Layer<S> for ClientLayer<K> {
+    type Service = Client<S, K>;
+
+    fn layer(&self, inner: S) -> Client<S, K> {
+        Client {
+            engine: Arc::clone(&self.engine),
+            inner,
+            stages: PhantomData,
+        }
+    }
+}
+
+/// An HTTP client inside the layer or stack `K`.
+///
+/// It takes requests with any body of [`Bytes`], and hands the inner client a [`RequestBody`].
+/// An error status stays a response, with its [`Report`] as an extension.
+///
+/// The inner client must not follow redirects or resend requests by itself. hyper's does neither
+/// once a request has started; for reqwest, use `Dependency::reqwest`.
+pub struct Client<S, K = Dependency> {
+    engine: Arc<Engine>,
+    inner: S,
+    stages: PhantomData<fn() -> K>,
+}
+
+impl Dependency {
+    /// Guards an HTTP client, such as hyper-util's.
+    ///
+    /// ```no_run
+    /// use http_body_util::Empty;
+    /// use hyper_util::client::legacy::Client;
+    /// use hyper_util::rt::TokioExecutor;
+    /// use restraint::{Dependency, Report};
+    ///
+    /// # async fn example() -> Result<(), restraint::BoxError> {
+    /// let stock = Dependency::builder("stock").build()?;
+    /// let client = stock.http(Client::builder(TokioExecutor::new()).build_http());
+    /// let response = client.send(http::Request::get("http://stock/items/7").body(Empty::new())?).await?;
+    /// println!("{:?}", response.extensions().get::<Report>());
+    /// # Ok(()) }
+    /// ```
+    pub fn http<S: Service<Request<RequestBody>>>(&self, client: S) -> Client<S> {
+        self.http_layer().layer(client)
+    }
+}
+
+impl<S, K> Client<S, K> {
+    /// The inner client.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// Unwraps the inner client.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+
+    /// Sends a request. Unlike `Service::call` it needs no `&mut` and no readiness check.
+    pub fn send<In, Out>(&self, request: Request<In>) -> ClientFuture<S, K, S::Future, Out>
+    where
+        S: Service<Request<RequestBody>, Response = Response<Out>> + Clone,
+        In: Body<Data = Bytes> + Send + 'static,
+        In::Error: Into<BoxError>,
+        K: Stages,
+    {
+        frame::note_layer_called();
+        let request = Outgoing::new::<K, In>(request, &self.engine);
+        let keyed = self.engine.policy.idempotency_keys
+            && request
+                .head
+                .headers
+                .get("idempotency-key")
+                .is_some_and(|key| !key.is_empty());
+        let exchange = Http {
+            service: self.inner.clone(),
+            request,
+            keyed,
+            stages: PhantomData,
+        };
+        ClientFuture {
+            call: Call::new(Arc::clone(&self.engine), exchange),
+        }
+    }
+}
+
+impl<S, K, In, Out> Service<Request<In>> for Client<S, K>
+where
+    S: Service<Request<RequestBody>, Response = Response<Out>> + Clone,
+    S::Error: Into<BoxError>,
+    In: Body<Data = Bytes> + Send + 'static,
+    In::Error: Into<BoxError>,
+    Out: Body<Data = Bytes> + Unpin,
+    Out::Error: Into<BoxError>,
+    K: Stages,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = Error;
+    type Future = ClientFuture<S, K, S::Future, Out>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        self.send(request)
+    }
+}
+
+impl<S: Clone, K> Clone for Client<S, K> {
+    fn clone(&self) -> Self {
+        Self {
+            engine: Arc::clone(&self.engine),
+            inner: self.inner.clone(),
+            stages: PhantomData,
+        }
+    }
+}
+
+opaque_debug!(Client<S, K>);
+
+pin_project! {
+    /// The future of an HTTP [`Client`].
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct ClientFuture<S, K, F, B> {
+        #[pin]
+        call: Call<Http<S, K>, Replying<F>, Reply<B>, K>,
+    }
+}
+
+impl<S, K, F, B> Future for ClientFuture<S, K, F, B>
+where
+    S: Service<Request<RequestBody>, Response = Response<B>, Future = F>,
+    S::Error: Into<BoxError>,
+    F: Future<Output = Result<Response<B>, S::Error>>,
+    B: Body<Data = Bytes> + Unpin,
+    B::Error: Into<BoxError>,
+    K: Stages,
+{
+    type Output = Result<Response<ResponseBody<B>>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().call.poll(cx).map_ok(Reply::into_response)
+    }
+}
+
+opaque_debug!(ClientFuture<S, K, F, B>);
+
+pin_project! {
+    /// Turns a response into a [`Reply`].
+    pub(crate) struct Replying<F> {
+        #[pin]
+        pub(crate) future: F,
+    }
+}
+
+impl<F, B, E> Future for Replying<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    type Output = Result<Reply<B>, E>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project()
+            .future
+            .poll(cx)
+            .map_ok(|response| Reply::new(response, cx))
+    }
+}
+
+struct Http<S, K> {
+    service: S,
+    request: Outgoing,
+    keyed: bool,
+    stages: PhantomData<fn() -> K>,
+}
+
+impl<S, K, B> Exchange for Http<S, K>
+where
+    S: Service<Request<RequestBody>, Response = Response<B>>,
+    S::Error: Into<BoxError>,
+    B: Body<Data = Bytes> + Unpin,
+    B::Error: Into<BoxError>,
+    K: Stages,
+{
+    type Response = Reply<B>;
+    type Error = S::Error;
+    type Future = Replying<S::Future>;
+
+    fn context(&mut self) -> Option<crate::Context> {
+        self.request.take_context()
+    }
+
+    fn options(&self) -> Option<&CallOptions> {
+        self.request.options.as_deref()
+    }
+
+    fn terms(&self, _: &Policy) -> Terms {
+        let head = &self.request.head;
+        Terms {
+            repeatable: self.keyed
+                || matches!(
+                    head.method,
+                    Method::GET
+                        | Method::HEAD
+                        | Method::OPTIONS
+                        | Method::TRACE
+                        | Method::PUT
+                        | Method::DELETE
+                ),
+            streaming: head.method == Method::CONNECT || head.headers.contains_key(UPGRADE),
+        }
+    }
+
+    fn host(&self) -> Option<&str> {
+        self.request.host()
+    }
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.service.poll_ready(cx)
+    }
+
+    fn send(&mut self, dispatch: &Dispatch<'_>) -> Self::Future {
+        Replying {
+            future: self.service.call(self.request.next::<K>(dispatch)),
+        }
+    }
+
+    fn is_replayable(&self) -> bool {
+        self.request.upload.is_replayable()
+    }
+
+    fn progress(&self) -> Progress {
+        self.request.upload.progress()
+    }
+
+    fn judge(&self, engine: &Engine, Reply { head, .. }: &Reply<B>) -> Outcome {
+        let policy = &engine.policy;
+        let mut outcome = match (
+            head.extensions.get::<Verdict>(),
+            engine.classifiers.response(head),
+        ) {
+            (Some(verdict), _) => Outcome::from(*verdict),
+            (None, Some(verdict)) => {
+                let hinted = || {
+                    Hints {
+                        headers: &head.headers,
+                        distrust: &policy.distrust,
+                    }
+                    .retry_after()
+                };
+                Outcome {
+                    retry_after: verdict.retry_after().or_else(hinted),
+                    ..verdict.into()
+                }
+            }
+            (None, None) => status::classify(head, &policy.distrust, self.keyed),
+        };
+        if let Some(report) = ReportHeader::from_headers(&head.headers) {
+            report.inform(&mut outcome, self.request.nonce);
+        }
+        if outcome.class.is_some() {
+            if head.extensions.get::<Redirected>().is_some() {
+                outcome.effect = Effect::Unknown;
+            } else if policy.no_effect_statuses.contains(&head.status.as_u16()) {
+                outcome.effect = Effect::None;
+            }
+        }
+        outcome
+    }
+
+    fn judge_error(&self, error: &(dyn StdError + 'static)) -> Option<Outcome> {
+        transport::classify(error)
+    }
+
+    fn describe(reply: &Reply<B>) -> BoxError {
+        format!("the response was {}", reply.head.status).into()
+    }
+
+    fn span(&self, parent: &Span, resends: u32) -> Span {
+        span::attempt(parent, &self.request.head, resends)
+    }
+
+    fn record(span: &Span, reply: &Reply<B>, failed: bool) -> bool {
+        span::record(span, reply.head.status, failed);
+        true
+    }
+
+    fn is_streaming(reply: &Reply<B>) -> bool {
+        reply.body.is_streaming()
+    }
+
+    fn lend(reply: &mut Reply<B>, lease: Lease) {
+        reply.body.lend(lease);
+    }
+
+    fn annotate(&mut self, reply: &mut Reply<B>, report: Report) {
+        reply.head.extensions.insert(report);
+    }
+}

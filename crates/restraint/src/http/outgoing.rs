@@ -1,0 +1,94 @@
+//! A request on its way out: kept for the next attempt, and stamped for each.
+
+use bytes::Bytes;
+use http::Request;
+use http::request::Parts;
+use http_body::Body;
+
+use super::replay::Upload;
+use super::{CALL, CallHeader, RequestBody};
+use crate::engine::{Dispatch, Engine, Stages};
+use crate::{BoxError, CallOptions, Context, Priority};
+
+pub(crate) struct Outgoing {
+    pub(crate) head: Parts,
+    pub(crate) upload: Upload,
+    pub(crate) options: Option<Box<CallOptions>>,
+    /// What the newest attempt carried.
+    pub(crate) nonce: Option<u64>,
+}
+
+impl Outgoing {
+    pub(crate) fn new<K: Stages, B>(request: Request<B>, engine: &Engine) -> Self
+    where
+        B: Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<BoxError>,
+    {
+        let (head, body) = request.into_parts();
+        let options = head.extensions.get::<CallOptions>().cloned().map(Box::new);
+        Self {
+            options: options.or_else(|| engine.classifiers.request(&head)),
+            upload: Upload::new(
+                body,
+                K::RETRY.then_some(engine.policy.replay_limit),
+                &engine.replay_memory,
+            ),
+            nonce: None,
+            head,
+        }
+    }
+
+    /// Layers further in get the context through the ambient frame, narrowed to the attempt.
+    pub(crate) fn take_context(&mut self) -> Option<Context> {
+        self.head.extensions.remove()
+    }
+
+    pub(crate) fn host(&self) -> Option<&str> {
+        let named = self
+            .options
+            .as_ref()
+            .and_then(|options| options.host.as_deref());
+        let authority = || self.head.uri.authority()?.as_str().rsplit('@').next();
+        named
+            .or_else(authority)
+            .or_else(|| self.head.headers.get(http::header::HOST)?.to_str().ok())
+    }
+
+    /// The request of the attempt being dispatched.
+    pub(crate) fn next<K: Stages>(&mut self, dispatch: &Dispatch<'_>) -> Request<RequestBody> {
+        let mut head = if K::RETRY {
+            self.head.clone()
+        } else {
+            std::mem::replace(&mut self.head, Request::new(()).into_parts().0)
+        };
+        let timeout = dispatch.deadline.remaining(dispatch.now);
+        if K::LEADS {
+            let trusted = Some(dispatch.context).filter(|_| dispatch.engine.policy.trusted);
+            // A structured field's integers have at most 15 digits.
+            self.nonce = Some(rand::random::<u64>() >> 16);
+            let call = CallHeader {
+                timeout,
+                attempt: Some(dispatch.attempt.number()),
+                nonce: self.nonce,
+                owned: dispatch.owned,
+                priority: trusted
+                    .map(Context::priority)
+                    .filter(|priority| *priority != Priority::Normal),
+                tenant: trusted.and_then(Context::tenant).map(str::to_owned),
+                id: None,
+            };
+            head.headers.insert(CALL, call.to_value());
+        } else if timeout.is_some() && head.headers.contains_key(CALL) {
+            // The request may have waited here since a layer further out stamped it.
+            let call = CallHeader {
+                timeout,
+                ..CallHeader::from_headers(&head.headers)
+            };
+            head.headers.insert(CALL, call.to_value());
+        }
+        Request::from_parts(
+            head,
+            self.upload.next(dispatch.engine.policy.hedge.is_some()),
+        )
+    }
+}

@@ -1,0 +1,72 @@
+//! An [`Error`] as an HTTP response, with RFC 9457 problem details.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+
+use super::{REPORT, report_header};
+use crate::error::explain;
+use crate::{Class, Effect, Error, Report, Stop};
+
+impl Error {
+    /// The response that tells a server's own caller of this failure: 504 for a timeout, 503 with
+    /// `Retry-After` for a refusal or throttling, and otherwise 502.
+    ///
+    /// It names neither the dependency nor the cause, which are for your logs. With axum, `?` in a
+    /// handler does this for you, and a `ServerLayer` does it for any service that returns one.
+    pub fn to_response<B: From<Bytes>>(&self) -> Response<B> {
+        let report = self.report();
+        let is_busy = matches!(report.stop(), Some(Stop::Shed | Stop::Breaker))
+            || report.class() == Some(Class::Throttled);
+        let status = match () {
+            () if is_busy || report.stop() == Some(Stop::Cancelled) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            () if self.is_timeout() => StatusCode::GATEWAY_TIMEOUT,
+            () => StatusCode::BAD_GATEWAY,
+        };
+        let body = format!(
+            r#"{{"title":"{}","status":{},"detail":"The call {}.","stop":"{}"}}"#,
+            status.canonical_reason().unwrap_or_default(),
+            status.as_u16(),
+            explain(report.stop()),
+            report.stop().map_or("", Stop::as_str),
+        );
+        let mut response = Response::new(B::from(body.into()));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/problem+json"),
+        );
+        if let Some(wait) = report.retry_after().or(is_busy.then_some(Duration::ZERO)) {
+            // Rounded up, because a hint is never shortened.
+            let seconds = wait
+                .as_secs()
+                .saturating_add((wait.subsec_nanos() > 0).into());
+            headers.insert(RETRY_AFTER, seconds.max(1).into());
+        }
+        // The handler may have done other work, so only a server layer can vouch for the effect.
+        stamp(headers, report.with_effect(Effect::Unknown), None);
+        response.extensions_mut().insert(report);
+        response
+    }
+}
+
+/// Writes a report, and with a final one the stop signals that other retry libraries obey.
+pub(crate) fn stamp(headers: &mut HeaderMap, report: Report, nonce: Option<u64>) {
+    headers.insert(REPORT, report_header::to_value(report, nonce));
+    if report.is_final() {
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        headers.insert("grpc-retry-pushback-ms", HeaderValue::from_static("-1"));
+    }
+}
+
+#[cfg(feature = "axum")]
+impl axum_core::response::IntoResponse for Error {
+    fn into_response(self) -> axum_core::response::Response {
+        self.to_response()
+    }
+}

@@ -1,0 +1,394 @@
+//! A request body that can be sent more than once.
+//!
+//! Nothing is read ahead: the first attempt streams the body as it comes, and what passes is kept
+//! until it exceeds the limit. A later attempt reads what was kept and then carries on from the
+//! source.
+
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+use crate::engine::{HasRetry, Progress};
+use crate::{BoxError, Builder, clock, lock};
+
+/// A cap on the bytes that all request bodies together keep for retries.
+///
+/// Each dependency has its own, of the policy's `replay_memory`. Clones share the cap, so one can
+/// serve several. A body that finds it used up is sent once and reported as not replayable.
+#[derive(Clone, Debug)]
+pub struct ReplayMemory(Arc<(AtomicUsize, usize)>);
+
+impl ReplayMemory {
+    /// A cap of this many bytes.
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new((AtomicUsize::new(0), limit)))
+    }
+
+    /// The bytes kept now.
+    pub fn used(&self) -> usize {
+        self.0.0.load(Relaxed)
+    }
+
+    fn take(&self, bytes: usize) -> bool {
+        let (used, limit) = &*self.0;
+        used.fetch_update(Relaxed, Relaxed, |used| {
+            used.checked_add(bytes).filter(|total| total <= limit)
+        })
+        .is_ok()
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.0.0.fetch_sub(bytes, Relaxed);
+    }
+}
+
+impl<K: HasRetry> Builder<K> {
+    /// Shares a cap on replay memory with other dependencies, in place of the policy's.
+    pub fn replay_memory(mut self, memory: ReplayMemory) -> Self {
+        self.replay_memory = Some(memory);
+        self
+    }
+}
+
+/// The body of each request that a client layer hands to its transport.
+pub struct RequestBody(Kind);
+
+enum Kind {
+    /// Already in memory, and empty once it has been sent.
+    Whole(Bytes),
+    Stream(Reader),
+}
+
+/// The body of a call, from which each attempt gets its own [`RequestBody`].
+pub(crate) struct Upload {
+    whole: Bytes,
+    source: Option<Arc<Mutex<Source>>>,
+    /// A body that another layer prepared and this one only passes on.
+    passing: Option<RequestBody>,
+}
+
+struct Source {
+    /// `None` once it has ended or failed.
+    body: Option<Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>>,
+    size: SizeHint,
+    /// The chunks pulled so far, or none of them once the limit has been passed.
+    kept: Vec<Bytes>,
+    kept_bytes: usize,
+    pulled: usize,
+    trailers: Option<HeaderMap>,
+    limit: usize,
+    memory: ReplayMemory,
+    progress: Progress,
+    readers: u32,
+    /// Readers before this one belong to attempts that are over.
+    oldest_live: u32,
+    /// At most one for each reader, since the body itself remembers only the last.
+    waiting: Vec<(u32, Waker)>,
+}
+
+struct Reader {
+    source: Arc<Mutex<Source>>,
+    number: u32,
+    chunks: usize,
+    bytes: u64,
+    sent_trailers: bool,
+}
+
+impl Upload {
+    /// Keeps up to `limit` bytes of `body`, or none if this layer never resends.
+    pub(crate) fn new<B>(body: B, limit: Option<usize>, memory: &ReplayMemory) -> Self
+    where
+        B: Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<BoxError>,
+    {
+        let mut upload = Self {
+            whole: Bytes::new(),
+            source: None,
+            passing: None,
+        };
+        if body.is_end_stream() {
+            return upload;
+        }
+        let mut body = Some(body);
+        if let Some(ours) = (&mut body as &mut dyn Any).downcast_mut::<Option<RequestBody>>() {
+            match ours {
+                Some(RequestBody(Kind::Whole(bytes))) => {
+                    return Self {
+                        whole: std::mem::take(bytes),
+                        ..upload
+                    };
+                }
+                Some(RequestBody(Kind::Stream(reader))) if limit.is_none() => {
+                    return Self {
+                        source: Some(Arc::clone(&reader.source)),
+                        passing: ours.take(),
+                        ..upload
+                    };
+                }
+                _ => {}
+            }
+        }
+        upload.source = body.map(|body| {
+            let size = body.size_hint();
+            Arc::new(Mutex::new(Source {
+                limit: limit
+                    .filter(|limit| size.lower() <= *limit as u64)
+                    .unwrap_or(0),
+                body: Some(Box::pin(Boxed { body })),
+                size,
+                kept: Vec::new(),
+                kept_bytes: 0,
+                pulled: 0,
+                trailers: None,
+                memory: memory.clone(),
+                progress: Progress::Waiting,
+                readers: 0,
+                oldest_live: 0,
+                waiting: Vec::new(),
+            }))
+        });
+        upload
+    }
+
+    /// The body of the next attempt. Unless attempts race, those before it can read no further.
+    pub(crate) fn next(&mut self, racing: bool) -> RequestBody {
+        if let Some(body) = self.passing.take() {
+            return body;
+        }
+        let Some(shared) = &self.source else {
+            return RequestBody(Kind::Whole(self.whole.clone()));
+        };
+        let mut source = lock(shared);
+        source.readers += 1;
+        if !racing {
+            source.oldest_live = source.readers;
+        }
+        RequestBody(Kind::Stream(Reader {
+            source: Arc::clone(shared),
+            number: source.readers,
+            chunks: 0,
+            bytes: 0,
+            sent_trailers: false,
+        }))
+    }
+
+    pub(crate) fn is_replayable(&self) -> bool {
+        self.source.as_deref().map(lock).is_none_or(|source| {
+            source.kept.len() == source.pulled && source.progress != Progress::CallerFailed
+        })
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        self.source
+            .as_deref()
+            .map_or(Progress::Waiting, |source| lock(source).progress)
+    }
+}
+
+impl Source {
+    fn keep(&mut self, chunk: &Bytes) {
+        let is_complete = self.kept.len() == self.pulled;
+        self.pulled += 1;
+        if is_complete
+            && chunk.len() <= self.limit - self.kept_bytes
+            && self.memory.take(chunk.len())
+        {
+            self.kept_bytes += chunk.len();
+            self.kept.push(chunk.clone());
+        } else if is_complete {
+            self.kept = Vec::new();
+            self.memory.give_back(std::mem::take(&mut self.kept_bytes));
+        }
+    }
+
+    /// Reads the next frame that no attempt has seen. Trailers are stored, not returned.
+    fn pull(&mut self, reader: u32, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, BoxError>>> {
+        self.waiting.retain(|(waiter, _)| *waiter != reader);
+        let Some(body) = &mut self.body else {
+            return Poll::Ready(None);
+        };
+        let Poll::Ready(frame) = body.as_mut().poll_frame(cx) else {
+            self.progress = Progress::AwaitingCaller;
+            self.waiting.push((reader, cx.waker().clone()));
+            return Poll::Pending;
+        };
+        let ends = body.is_end_stream();
+        self.waiting.drain(..).for_each(|(_, waker)| waker.wake());
+        self.progress = Progress::Uploading(clock::now());
+        let chunk = match frame.map(|frame| frame.map(Frame::into_data)) {
+            Some(Ok(Ok(chunk))) => {
+                if !chunk.is_empty() {
+                    self.keep(&chunk);
+                }
+                Some(Ok(chunk))
+            }
+            Some(Ok(Err(trailers))) => {
+                self.trailers = trailers.into_trailers().ok();
+                None
+            }
+            Some(Err(error)) => {
+                self.progress = Progress::CallerFailed;
+                Some(Err(error))
+            }
+            None => None,
+        };
+        if ends || !matches!(chunk, Some(Ok(_))) {
+            self.body = None;
+        }
+        Poll::Ready(chunk)
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.memory.give_back(self.kept_bytes);
+    }
+}
+
+impl Reader {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let mut source = lock(&self.source);
+        let is_cut_off =
+            self.number < source.oldest_live || source.progress == Progress::CallerFailed;
+        let chunk = match source.kept.get(self.chunks) {
+            Some(chunk) if !is_cut_off => Some(chunk.clone()),
+            None if !is_cut_off && self.chunks == source.pulled => {
+                std::task::ready!(source.pull(self.number, cx)).transpose()?
+            }
+            // Ending quietly would pass a part of the body off as the whole.
+            _ => {
+                return Poll::Ready(Some(Err(
+                    "the request body is no longer available to this attempt".into(),
+                )));
+            }
+        };
+        let frame = match chunk {
+            Some(chunk) => {
+                self.chunks += usize::from(!chunk.is_empty());
+                self.bytes += chunk.len() as u64;
+                Some(Frame::data(chunk))
+            }
+            None if std::mem::replace(&mut self.sent_trailers, true) => None,
+            None => source.trailers.clone().map(Frame::trailers),
+        };
+        Poll::Ready(frame.map(Ok))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // The body may hold this reader's waker alone.
+        lock(&self.source)
+            .waiting
+            .drain(..)
+            .for_each(|(_, waker)| waker.wake());
+    }
+}
+
+impl RequestBody {
+    /// Its bytes, if they are all in memory.
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn whole(&self) -> Option<Bytes> {
+        match &self.0 {
+            Kind::Whole(bytes) => Some(bytes.clone()),
+            Kind::Stream(_) => None,
+        }
+    }
+}
+
+/// A body that is already in memory can be sent again whatever its size.
+impl From<Bytes> for RequestBody {
+    fn from(bytes: Bytes) -> Self {
+        Self(Kind::Whole(bytes))
+    }
+}
+
+impl Default for RequestBody {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        match &mut self.get_mut().0 {
+            Kind::Whole(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            Kind::Stream(reader) => reader.poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.0 {
+            Kind::Whole(bytes) => bytes.is_empty(),
+            Kind::Stream(reader) => {
+                let source = lock(&reader.source);
+                let has_ended = source.body.is_none() && source.progress != Progress::CallerFailed;
+                has_ended
+                    && reader.chunks == source.pulled
+                    && (source.trailers.is_none() || reader.sent_trailers)
+            }
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Stream(reader) => {
+                let whole = lock(&reader.source).size;
+                let mut rest = SizeHint::new();
+                rest.set_lower(whole.lower().saturating_sub(reader.bytes));
+                whole
+                    .upper()
+                    .into_iter()
+                    .for_each(|upper| rest.set_upper(upper.saturating_sub(reader.bytes)));
+                rest
+            }
+        }
+    }
+}
+
+impl fmt::Debug for RequestBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RequestBody").finish_non_exhaustive()
+    }
+}
+
+pin_project! {
+    /// Boxes a body's errors.
+    struct Boxed<B> {
+        #[pin]
+        body: B,
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Boxed<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        self.project().body.poll_frame(cx).map_err(Into::into)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}

@@ -1,0 +1,99 @@
+use http::{HeaderMap, HeaderName, HeaderValue};
+use restraint_core::Outcome;
+
+use super::fields::{self, Member, Writer};
+use crate::{Class, Effect, Report, Stop};
+
+/// The name of the response header in which a server says what happened.
+pub const REPORT: HeaderName = HeaderName::from_static("restraint-report");
+
+/// By far the most common report, so it is neither written nor parsed.
+const FIRST_TRY: &str = "attempts=1, effect=applied";
+
+/// A report as it was received, when any key may be missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ReportHeader {
+    attempts: u32,
+    stop: Option<Stop>,
+    class: Option<Class>,
+    no_effect: bool,
+    nonce: Option<u64>,
+    is_final: bool,
+}
+
+impl ReportHeader {
+    pub(crate) fn from_headers(headers: &HeaderMap) -> Option<Self> {
+        let value = fields::joined(headers, &REPORT)?;
+        if *value == *FIRST_TRY.as_bytes() {
+            return Some(Self {
+                attempts: 1,
+                ..Self::default()
+            });
+        }
+        fields::dictionary(&value, Self::set)
+    }
+
+    fn set(&mut self, key: &str, value: Member<'_>) {
+        match key {
+            "attempts" => {
+                self.attempts = value
+                    .number()
+                    .map_or(0, |number| number.try_into().unwrap_or(u32::MAX))
+            }
+            "stop" => self.stop = value.word(Stop::ALL, Stop::as_str),
+            "class" => self.class = value.word(Class::ALL, Class::as_str),
+            "effect" => self.no_effect = value.text() == Some(Effect::None.as_str()),
+            "nonce" => self.nonce = value.number(),
+            "final" => self.is_final = value.is_true(),
+            _ => {}
+        }
+    }
+
+    /// Adds what the server said to the outcome of the attempt that carried `nonce`.
+    ///
+    /// Only the echo of that nonce proves no effect: a service without restraint may have written
+    /// something and then relayed another's refusal, headers and all.
+    pub(crate) fn inform(&self, outcome: &mut Outcome, nonce: Option<u64>) {
+        outcome.attempts = outcome.attempts.max(self.attempts);
+        let Some(class) = outcome.class else { return };
+        if let Some(settled @ (Class::Rejected | Class::Permanent)) = self.class
+            && !matches!(class, Class::Rejected | Class::Permanent)
+        {
+            *outcome = Outcome {
+                class: Some(settled),
+                health: Outcome::failure(settled).health,
+                ..*outcome
+            };
+        }
+        if self.no_effect && self.nonce.is_some() && self.nonce == nonce {
+            outcome.effect = Effect::None;
+        }
+        if let Some(stop) = self.stop.or(self.is_final.then_some(Stop::Pushback)) {
+            outcome.absorb(
+                &Report::failure(self.attempts, stop, class, Effect::Unknown)
+                    .with_final(self.is_final),
+            );
+        }
+    }
+}
+
+/// Writes a report for the caller whose attempt carried `nonce`.
+pub(crate) fn to_value(report: Report, nonce: Option<u64>) -> HeaderValue {
+    if report == Report::success(1) {
+        return HeaderValue::from_static(FIRST_TRY);
+    }
+    let mut field = Writer::new();
+    field.number("attempts", report.attempts().into());
+    if let Some((stop, class)) = report.stop().zip(report.class()) {
+        field.word("stop", stop.as_str());
+        field.word("class", class.as_str());
+    }
+    field.word("effect", report.effect().as_str());
+    if let Some(nonce) = nonce.filter(|_| report.effect() == Effect::None) {
+        field.number("nonce", nonce);
+    }
+    if report.is_final() {
+        field.flag("final");
+    }
+    field.finish()
+}

@@ -1,0 +1,101 @@
+//! reqwest as a plain HTTP transport that never resends, and that owns up to its redirects.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+use reqwest::{Body, ClientBuilder, ResponseBuilderExt};
+use tower_service::Service;
+
+use crate::BoxError;
+use crate::http::RequestBody;
+use crate::http::transport::Redirected;
+
+thread_local! {
+    /// What reqwest's retry hook saw during the present poll.
+    static SEEN: Cell<Seen> = const { Cell::new(Seen::Nothing) };
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Seen {
+    Nothing,
+    Exchange,
+    Redirect,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Transport(pub(super) reqwest::Client);
+
+impl Transport {
+    /// The retry hook sits inside reqwest's redirect loop, so it can watch for redirects while the
+    /// user's own redirect policy stays as it is.
+    pub(super) fn new(builder: ClientBuilder) -> reqwest::Result<Self> {
+        let watch = reqwest::retry::never().classify_fn(|exchange| {
+            let redirects = exchange
+                .status()
+                .is_some_and(|status| status.is_redirection());
+            SEEN.set(SEEN.get().max(if redirects {
+                Seen::Redirect
+            } else {
+                Seen::Exchange
+            }));
+            exchange.success()
+        });
+        builder.retry(watch).build().map(Self)
+    }
+}
+
+impl Service<Request<RequestBody>> for Transport {
+    type Response = Response<Body>;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
+        let client = self.0.clone();
+        // The hook never sees a request whose body streams, so any exchange that it does see
+        // follows a redirect.
+        let telltale = if request.body().whole().is_some() {
+            Seen::Redirect
+        } else {
+            Seen::Exchange
+        };
+        let request = request.map(|body| body.whole().map_or_else(|| Body::wrap(body), Body::from));
+        Box::pin(async move {
+            let mut pending = pin!(client.execute(request.try_into()?));
+            let mut redirected = false;
+            let result = poll_fn(|cx| {
+                SEEN.set(Seen::Nothing);
+                let polled = pending.as_mut().poll(cx);
+                redirected |= SEEN.get() >= telltale;
+                polled
+            });
+            match (result.await, redirected) {
+                (Ok(response), _) => Ok(unwrap(response, redirected)),
+                (Err(error), true) => Err(Redirected(error).into()),
+                (Err(error), false) => Err(error.into()),
+            }
+        })
+    }
+}
+
+/// The URL is kept as the extension from which reqwest restores it.
+fn unwrap(response: reqwest::Response, redirected: bool) -> Response<Body> {
+    let mut with_url = Response::builder().url(response.url().clone());
+    let mut response = Response::from(response);
+    response.extensions_mut().extend(
+        with_url
+            .extensions_mut()
+            .map(std::mem::take)
+            .unwrap_or_default(),
+    );
+    if redirected {
+        response.extensions_mut().insert(Redirected(()));
+    }
+    response
+}

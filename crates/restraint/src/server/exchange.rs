@@ -1,0 +1,177 @@
+//! A handler as the engine sees it: one attempt, whose errors are its own business.
+
+use std::any::Any;
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use pin_project_lite::pin_project;
+use restraint_core::Outcome;
+use tower_service::Service;
+
+use super::inbound::Inbound;
+use crate::context::frame;
+use crate::engine::{Dispatch, Engine, Exchange, Lease, Terms};
+use crate::error::find;
+use crate::http::body::Reply;
+use crate::http::status;
+use crate::{BoxError, CallOptions, Class, Effect, Error, Policy, Report};
+
+pub(super) type Handled<B, E> = Result<Reply<B>, E>;
+
+pub(super) struct Serving<S, In, E> {
+    service: S,
+    request: Option<Request<In>>,
+    pub(super) inbound: Inbound,
+    /// An error from `poll_ready`, which is returned as the service's answer.
+    broken: Option<E>,
+}
+
+impl<S, In, E> Serving<S, In, E> {
+    pub(super) fn new(service: S, request: Request<In>, inbound: Inbound) -> Self {
+        Self {
+            service,
+            request: Some(request),
+            inbound,
+            broken: None,
+        }
+    }
+}
+
+impl<S, In, Out, E> Exchange for Serving<S, In, E>
+where
+    S: Service<Request<In>, Response = Response<Out>, Error = E>,
+    E: 'static,
+    Out: Body<Data = Bytes> + Unpin,
+    Out::Error: Into<BoxError>,
+{
+    type Response = Handled<Out, E>;
+    type Error = Infallible;
+    type Future = Handling<S::Future, E>;
+
+    fn context(&mut self) -> Option<crate::Context> {
+        self.inbound.context.take()
+    }
+
+    fn options(&self) -> Option<&CallOptions> {
+        self.inbound.options.as_deref()
+    }
+
+    fn terms(&self, _: &Policy) -> Terms {
+        Terms {
+            repeatable: false,
+            streaming: self.inbound.streaming,
+        }
+    }
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.broken = ready!(self.service.poll_ready(cx)).err();
+        Poll::Ready(Ok(()))
+    }
+
+    fn send(&mut self, _: &Dispatch<'_>) -> Self::Future {
+        let request = self.request.take().filter(|_| self.broken.is_none());
+        let future = request.map(|mut request| {
+            request.extensions_mut().insert(frame::share());
+            self.service.call(request)
+        });
+        // A handler is not a layer, whatever it calls first.
+        frame::forget_layer_called();
+        Handling {
+            future,
+            broken: self.broken.take(),
+        }
+    }
+
+    fn is_replayable(&self) -> bool {
+        false
+    }
+
+    fn judge(&self, engine: &Engine, handled: &Self::Response) -> Outcome {
+        let Ok(Reply { head, .. }) = handled else {
+            return Outcome::failure(Class::Unknown);
+        };
+        let mut outcome = status::classify(head, &engine.policy.distrust, false);
+        // The response is a failed call's own, passed on or made from its error.
+        if outcome.class.is_some()
+            && let Some(call) = head
+                .extensions
+                .get::<Report>()
+                .filter(|call| !call.is_success())
+        {
+            outcome.class = call.class();
+            outcome.absorb(call);
+            if self.inbound.relay && call.effect() == Effect::None {
+                outcome.effect = Effect::None;
+                outcome.attempts = call.attempts();
+            }
+        }
+        outcome
+    }
+
+    fn is_streaming(handled: &Self::Response) -> bool {
+        handled
+            .as_ref()
+            .is_ok_and(|reply| reply.body.is_streaming())
+    }
+
+    fn lend(handled: &mut Self::Response, lease: Lease) {
+        if let Ok(reply) = handled {
+            reply.body.lend(lease);
+        }
+    }
+
+    fn annotate(&mut self, handled: &mut Self::Response, report: Report) {
+        if let Ok(reply) = handled {
+            self.inbound.stamp(&mut reply.head.headers, report);
+        }
+    }
+}
+
+pin_project! {
+    pub(super) struct Handling<F, E> {
+        #[pin]
+        future: Option<F>,
+        broken: Option<E>,
+    }
+}
+
+impl<F, B, E> Future for Handling<F, E>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    E: 'static,
+{
+    type Output = Result<Handled<B, E>, Infallible>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let result = match this.broken.take() {
+            Some(error) => Err(error),
+            None => ready!(
+                this.future
+                    .as_pin_mut()
+                    .map_or(Poll::Pending, |future| future.poll(cx))
+            ),
+        };
+        Poll::Ready(Ok(match result {
+            Ok(response) => Ok(Reply::new(response, cx)),
+            Err(error) => answer_for(&error).ok_or(error),
+        }))
+    }
+}
+
+/// The response for a failed call that a handler passed on with `?`.
+fn answer_for<B>(error: &dyn Any) -> Option<Reply<B>> {
+    let boxed = || find::<Error>(&**error.downcast_ref::<BoxError>()?);
+    let (head, body) = error
+        .downcast_ref::<Error>()
+        .or_else(boxed)?
+        .to_response()
+        .into_parts();
+    Some(Reply { head, body })
+}

@@ -1,0 +1,184 @@
+//! The service that the layers make for requests of any type.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use pin_project_lite::pin_project;
+use restraint_core::Outcome;
+use tower_service::Service;
+
+use crate::context::frame;
+use crate::engine::{Call, Dispatch, Engine, Exchange, Stages};
+use crate::{BoxError, CallOptions, Dependency, Error};
+
+/// A service inside the layer or stack `K`.
+///
+/// It is always ready. Each call clones the inner service and waits for that clone's readiness in
+/// its own future, so that the wait counts against the deadline and a refusal is an ordinary
+/// error. Clones share the layer's state.
+pub struct Guarded<S, K = Dependency> {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) inner: S,
+    stages: PhantomData<fn() -> K>,
+}
+
+/// A layer that can send requests of type `R`. Those that retry need to clone them.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't send a `{R}` again, because it is not `Clone`",
+    note = "for HTTP requests use `.http(client)` or `.http_layer()`, which replay bodies",
+    note = "or wrap the request in an `Arc`"
+)]
+pub trait Resend<R>: Stages {
+    #[inline]
+    fn next(request: &mut Option<R>) -> Option<R> {
+        request.take()
+    }
+}
+
+impl<S, K> Guarded<S, K> {
+    pub(crate) fn new(engine: Arc<Engine>, inner: S) -> Self {
+        Self {
+            engine,
+            inner,
+            stages: PhantomData,
+        }
+    }
+
+    /// The inner service.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// Unwraps the inner service.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
+impl<S, K, R> Service<R> for Guarded<S, K>
+where
+    S: Service<R> + Clone,
+    S::Response: 'static,
+    S::Error: Into<BoxError>,
+    K: Resend<R>,
+    R: 'static,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = ResponseFuture<S, K, R, S::Future, S::Response>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        frame::note_layer_called();
+        let options = self.engine.classifiers.request(&request);
+        let exchange = Plain {
+            service: self.inner.clone(),
+            request: Some(request),
+            options,
+            stages: PhantomData,
+        };
+        ResponseFuture {
+            call: Call::new(Arc::clone(&self.engine), exchange),
+        }
+    }
+}
+
+impl<S: Clone, K> Clone for Guarded<S, K> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.engine), self.inner.clone())
+    }
+}
+
+impl<S: fmt::Debug, K> fmt::Debug for Guarded<S, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guarded")
+            .field("name", &self.engine.name)
+            .field("inner", &self.inner)
+            .finish()
+    }
+}
+
+pin_project! {
+    /// The future of a [`Guarded`] service.
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct ResponseFuture<S, K, R, F, T> {
+        #[pin]
+        call: Call<Plain<S, K, R>, F, T, K>,
+    }
+}
+
+impl<S, K, R, F, T> Future for ResponseFuture<S, K, R, F, T>
+where
+    S: Service<R, Future = F, Response = T>,
+    S::Error: Into<BoxError>,
+    F: Future<Output = Result<T, S::Error>>,
+    T: 'static,
+    K: Resend<R>,
+{
+    type Output = Result<T, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().call.poll(cx)
+    }
+}
+
+opaque_debug!(ResponseFuture<S, K, R, F, T>);
+
+struct Plain<S, K, R> {
+    service: S,
+    request: Option<R>,
+    options: Option<Box<CallOptions>>,
+    stages: PhantomData<fn() -> K>,
+}
+
+impl<S, K, R> Exchange for Plain<S, K, R>
+where
+    S: Service<R>,
+    S::Response: 'static,
+    S::Error: Into<BoxError>,
+    K: Resend<R>,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = S::Future;
+
+    const USER_VOUCHES: bool = true;
+
+    #[inline]
+    fn options(&self) -> Option<&CallOptions> {
+        self.options.as_deref()
+    }
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.service.poll_ready(cx)
+    }
+
+    #[inline]
+    fn send(&mut self, _: &Dispatch<'_>) -> S::Future {
+        self.service
+            .call(K::next(&mut self.request).expect("only layers that keep the request retry"))
+    }
+
+    fn is_replayable(&self) -> bool {
+        self.request.is_some()
+    }
+
+    #[inline]
+    fn judge(&self, engine: &Engine, response: &S::Response) -> Outcome {
+        engine
+            .classifiers
+            .response(response)
+            .map_or(Outcome::SUCCESS, |verdict| Outcome::from(verdict).vouched())
+    }
+}

@@ -1,0 +1,103 @@
+use std::time::Duration;
+
+use crate::engine::Engine;
+use crate::{BreakerMode, BreakerState, Priority, Stop, clock};
+
+/// The counts and state of a layer or stack at one moment. Counts run from when it was built.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// Its name.
+    pub name: String,
+    /// Calls that have ended.
+    pub calls: u64,
+    /// Those that succeeded.
+    pub succeeded: u64,
+    /// Attempts that they dispatched. Divided by `calls`, it is the amplification.
+    pub attempts: u64,
+    /// The time of a typical recent attempt, once one has been answered.
+    pub median: Option<Duration>,
+    /// The time within which 99% of recent attempts were answered, once one has been.
+    pub p99: Option<Duration>,
+    /// Retries that the budget would allow now, if there is a budget.
+    pub budget_tokens: Option<f64>,
+    /// The gap that pacing keeps between attempts. Zero unless the dependency is throttling.
+    pub pacing_gap: Duration,
+    /// The breaker, if there is one.
+    pub breaker: Option<BreakerSnapshot>,
+    /// The admission limits, if there are any.
+    pub admission: Option<AdmissionSnapshot>,
+    stopped: [u64; Stop::ALL.len()],
+}
+
+/// The state of a circuit breaker.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BreakerSnapshot {
+    /// The state of the circuit for calls that have none of their own.
+    pub state: BreakerState,
+    /// Whether an operator has forced it.
+    pub mode: BreakerMode,
+    /// The state of each host's or operation's circuit, sorted by key.
+    pub keys: Vec<(String, BreakerState)>,
+}
+
+/// The state of the admission limits.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AdmissionSnapshot {
+    /// Calls that hold a permit.
+    pub in_flight: u32,
+    /// Calls that wait for one.
+    pub queued: u32,
+    /// The concurrency limit.
+    pub limit: u32,
+    /// Work below this priority is shed whatever the load.
+    pub lowest_priority: Priority,
+}
+
+impl Snapshot {
+    pub(crate) fn of(engine: &Engine) -> Self {
+        let now = clock::now();
+        let telemetry = &engine.telemetry;
+        let (succeeded, stopped) = (telemetry.succeeded(), telemetry.stopped());
+        let p99 = engine.latency.p99();
+        Self {
+            name: engine.name().to_owned(),
+            calls: succeeded + stopped.iter().sum::<u64>(),
+            succeeded,
+            attempts: succeeded + telemetry.other_attempts(),
+            median: p99.map(|_| engine.latency.median()),
+            p99,
+            budget_tokens: engine.tokens(now),
+            pacing_gap: engine
+                .pacer
+                .as_ref()
+                .map_or(Duration::ZERO, |pacer| pacer.gap()),
+            breaker: engine.breaker.as_ref().map(|breaker| {
+                let mut keys = breaker.keys(now);
+                keys.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+                BreakerSnapshot {
+                    state: breaker.state(breaker.shared(), now),
+                    mode: breaker.mode(),
+                    keys,
+                }
+            }),
+            admission: engine.admission.as_ref().map(|admission| {
+                let load = admission.load();
+                AdmissionSnapshot {
+                    in_flight: load.in_flight,
+                    queued: load.queued,
+                    limit: load.limit,
+                    lowest_priority: admission.lowest_priority(),
+                }
+            }),
+            stopped,
+        }
+    }
+
+    /// Calls that failed and stopped for this reason. A dropped call counts as cancelled.
+    pub fn stopped(&self, reason: Stop) -> u64 {
+        self.stopped[reason as usize]
+    }
+}
