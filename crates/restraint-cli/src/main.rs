@@ -1,6 +1,7 @@
 //! The `restraint` command.
 
 mod loops;
+mod runs;
 
 use std::process::ExitCode;
 
@@ -19,10 +20,13 @@ struct Cli {
 enum Command {
     /// Replay recorded runs through the loop guard, to tune it before enforcing it
     Loops(loops::Args),
+    /// Show and steer durable runs
+    Runs(runs::Args),
 }
 
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Loops(args) => loops::run(&args),
+        Command::Runs(args) => runs::run(&args),
     }
 }

@@ -62,6 +62,22 @@ impl Ledger {
         }
     }
 
+    /// An account as [`save`](Self::save) left it, for a caller that settles any doubt about an
+    /// attempt's effect by itself.
+    pub const fn restore((charged, unknown_failures): (u32, u8)) -> Self {
+        Self {
+            sent: charged,
+            charged,
+            unknown_failures,
+            ..Self::new(true, false)
+        }
+    }
+
+    /// The attempts charged, and how many of them met an unknown failure.
+    pub const fn save(&self) -> (u32, u8) {
+        (self.charged, self.unknown_failures)
+    }
+
     /// Attempts dispatched by this layer.
     #[inline]
     pub const fn sent(&self) -> u32 {

@@ -1,0 +1,154 @@
+//! Runs as text. Errors quote other people's servers, so nothing reaches the terminal unescaped.
+
+use std::fmt::Display;
+
+use restraint_durable::{Event, Exit, Run, StepRecord};
+
+pub(super) fn table(runs: &[Run], next_offset: Option<u64>) -> String {
+    if runs.is_empty() {
+        return "no runs\n".to_owned();
+    }
+    let heading = [
+        "ID", "JOB", "STATUS", "ATTEMPTS", "UPDATED", "REASON", "NEEDS",
+    ];
+    let row = |run: &Run| {
+        let exit = run.exit.as_ref();
+        let advice = exit.filter(|_| run.needs_person).map(|exit| exit.advice);
+        [
+            plain(&run.id),
+            plain(&run.job),
+            run.status.to_string(),
+            run.attempts().to_string(),
+            run.updated.to_string(),
+            exit.map_or("-", |exit| exit.reason.as_str()).to_owned(),
+            advice.map_or("-", |advice| advice.as_str()).to_owned(),
+        ]
+    };
+    let mut rows = vec![heading.map(str::to_owned)];
+    rows.extend(runs.iter().map(row));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..heading.len()).filter_map(width).collect();
+    let mut text = String::new();
+    for row in &rows {
+        let cells = row.iter().zip(&widths);
+        let line: String = cells.map(|(cell, &n)| format!("{cell:n$}  ")).collect();
+        text += line.trim_end();
+        text.push('\n');
+    }
+    if let Some(offset) = next_offset {
+        text += &format!("there may be more: --offset {offset}\n");
+    }
+    text
+}
+
+pub(super) fn change(run: &Run) -> String {
+    let what = run.changes.last().map_or("changed", |change| &change.what);
+    let next = match run.status.is_ended() {
+        true => "",
+        false => "; the next worker to see it carries it on",
+    };
+    plain(format_args!(
+        "{}: {what}; it is {}{next}",
+        run.id, run.status
+    )) + "\n"
+}
+
+pub(super) fn details(run: &Run) -> String {
+    let mut page = Page::default();
+    page.field("run", &run.id);
+    page.field("job", &run.job);
+    let note = match run.status.is_ended() {
+        true if run.needs_person => ", and needs a person",
+        false if run.cancel_requested => ", and told to stop",
+        _ => "",
+    };
+    page.field("status", format_args!("{}{note}", run.status));
+    page.field("generation", run.generation);
+    page.field("input", &run.input);
+    page.field("created", run.created);
+    page.field("updated", run.updated);
+    page.field("deadline", run.deadline);
+    page.optional("not before", run.not_before);
+    if let Some(exit) = &run.exit {
+        page.exit(exit);
+    }
+    page.0 += "\nsteps\n";
+    for step in &run.steps {
+        page.0 += &format!("  {}\n", plain(summary(step)));
+    }
+    for (title, lines) in [("history", &run.history), ("changes", &run.changes)] {
+        if !lines.is_empty() {
+            page.0 += &format!("\n{title}\n{}", events(lines, "  "));
+        }
+    }
+    page.0
+}
+
+pub(super) fn events(events: &[Event], indent: &str) -> String {
+    let line =
+        |Event { at, by, what, .. }: &Event| plain(format!("{indent}{at}  {by}: {what}")) + "\n";
+    events.iter().map(line).collect()
+}
+
+fn summary(step: &StepRecord) -> String {
+    let mut text = step.name.clone();
+    if let Some(target) = &step.undoes {
+        text += &format!(" (undoes {target})");
+    }
+    text += &format!(": {} of {} attempts", step.attempts, step.allowed);
+    for (count, what) in [(step.turns, "turns"), (step.lookups, "lookups")] {
+        if count > 0 {
+            text += &format!(", {what} {count}");
+        }
+    }
+    text + &match (step.done, step.in_flight) {
+        (true, _) => format!(", done, result {}", step.result),
+        (_, true) => ", one in flight".to_owned(),
+        _ => format!(", effect {}", step.effect),
+    }
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn field(&mut self, name: &str, value: impl Display) {
+        self.0 += &format!("{name:14} {}\n", plain(value));
+    }
+
+    fn optional(&mut self, name: &str, value: Option<impl Display>) {
+        if let Some(value) = value {
+            self.field(name, value);
+        }
+    }
+
+    fn exit(&mut self, exit: &Exit) {
+        let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
+        let delays = exit.delays_ms.iter().map(|delay| format!("{delay} ms"));
+        self.0.push('\n');
+        self.field("reason", exit.reason);
+        self.optional("at step", exit.step.as_ref());
+        self.optional("detail", exit.detail.as_ref());
+        self.optional("last error", exit.last_error.as_ref());
+        self.field("attempts", exit.attempts);
+        self.optional("delays", list(delays.collect()));
+        self.field("tokens spent", exit.tokens_spent);
+        self.field("effect", exit.effect);
+        self.optional("uncompensated", list(exit.uncompensated.clone()));
+        self.optional("repair task", exit.repair.as_ref());
+        self.field("advice", exit.advice.explain());
+    }
+}
+
+/// Escapes what would move the cursor or reorder the line.
+fn plain(text: impl Display) -> String {
+    let mut plain = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            plain.extend(c.escape_default());
+        } else {
+            plain.push(c);
+        }
+    }
+    plain
+}

@@ -1,0 +1,121 @@
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Run;
+
+/// What is wrong with a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// The path or URL can't name a store.
+    Location,
+    /// There is no store there, or there no longer is.
+    Missing,
+    /// It holds something other than runs.
+    Foreign,
+    /// A later release of restraint wrote it.
+    Newer,
+    /// Its contents make no sense.
+    Damaged,
+    /// The disk is full.
+    Full,
+    /// It can't be reached, is locked, or refused the request.
+    Unavailable,
+}
+
+/// A store could not be read or written. Nothing is dispatched without a record.
+#[derive(Clone, Debug)]
+pub struct StoreError {
+    kind: StoreErrorKind,
+    store: Arc<str>,
+    detail: Arc<str>,
+}
+
+impl StoreError {
+    pub(crate) fn new(kind: StoreErrorKind, detail: impl fmt::Display) -> Self {
+        Self {
+            kind,
+            store: Arc::default(),
+            detail: detail.to_string().into(),
+        }
+    }
+
+    pub(crate) fn at(mut self, store: &str) -> Self {
+        self.store = store.into();
+        self
+    }
+
+    /// What is wrong.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let problem = match self.kind {
+            StoreErrorKind::Location => "can't be opened",
+            StoreErrorKind::Missing => "is missing",
+            StoreErrorKind::Foreign => "is not a restraint store",
+            StoreErrorKind::Newer => "needs a newer release of restraint",
+            StoreErrorKind::Damaged => "is damaged",
+            StoreErrorKind::Full => "is out of disk space",
+            StoreErrorKind::Unavailable => "is unavailable",
+        };
+        write!(f, "the store {:?} {problem}: {}", self.store, self.detail)
+    }
+}
+
+impl Error for StoreError {}
+
+/// Why a run gave no result, or why a change to one was refused.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The run ended without success. Its [`exit`](Run::exit) has the evidence.
+    Ended(Box<Run>),
+    /// The store failed. The run is as it was last recorded, and can be taken up again.
+    Store(StoreError),
+    /// No run has this id.
+    NotFound(String),
+    /// The id belongs to another input or job, or the run's state forbids the change.
+    Conflict(String),
+    /// An id, input, result or setting can't be used.
+    Invalid(String),
+}
+
+impl From<StoreError> for RunError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ended(run) => match &run.exit {
+                Some(exit) => write!(f, "run {:?} {exit}", run.id),
+                None => write!(f, "run {:?} is {}", run.id, run.status),
+            },
+            Self::Store(error) => error.fmt(f),
+            Self::NotFound(id) => write!(f, "there is no run {id:?}"),
+            Self::Conflict(problem) | Self::Invalid(problem) => f.write_str(problem),
+        }
+    }
+}
+
+impl Error for RunError {}
+
+/// An error and its sources, at most 8, in case the chain is a cycle.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source()).take(8)
+}
+
+/// An error and its sources on one line.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    let causes: Vec<String> = causes(error).map(ToString::to_string).collect();
+    causes.join(": ")
+}

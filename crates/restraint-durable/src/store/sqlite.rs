@@ -1,0 +1,252 @@
+//! SQLite in WAL mode, synced at every commit, for any number of processes on one machine.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use rusqlite::config::DbConfig;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{ErrorCode, OpenFlags, ToSql, params_from_iter};
+
+use super::sql::{Access, Backend, Cell, Connection, Param, Result, Row, scalar};
+use crate::StoreError;
+use crate::StoreErrorKind::{Damaged, Foreign, Full, Location, Missing, Unavailable};
+
+/// `RSTR`, in the header of every store.
+const APPLICATION_ID: i64 = 0x5253_5452;
+/// How long to wait for another process to finish its transaction.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A larger file is not checked whole as it is opened, only as its pages are read.
+const CHECKED_BYTES: u64 = 16 << 20;
+
+pub(crate) struct Sqlite {
+    name: String,
+    file: Arc<File>,
+    create: bool,
+}
+
+/// SQLite goes on writing to a file that has been deleted, which would record nothing.
+struct File {
+    path: PathBuf,
+    identity: OnceLock<(u64, u64)>,
+}
+
+struct Database {
+    db: rusqlite::Connection,
+    file: Arc<File>,
+}
+
+impl Sqlite {
+    pub(crate) fn new(path: &Path, create: bool) -> Result<Self> {
+        // An absolute path is never one of SQLite's special names, such as `:memory:`.
+        let absolute = std::path::absolute(path).map_err(|e| StoreError::new(Location, e))?;
+        Ok(Self {
+            name: path.display().to_string(),
+            file: Arc::new(File {
+                path: absolute,
+                identity: OnceLock::new(),
+            }),
+            create,
+        })
+    }
+
+    fn inspect(&self, create: bool) -> Result<()> {
+        let path = &self.file.path;
+        let (kind, detail) = match fs::metadata(path) {
+            Ok(found) if !found.is_file() => (Location, "it is not a file".to_owned()),
+            // SQLite would take the shortest of these for an empty database.
+            Ok(found) if (1..512).contains(&found.len()) => {
+                (Foreign, "it is too short to be a database".to_owned())
+            }
+            Ok(_) => return Ok(()),
+            Err(error) if error.kind() != ErrorKind::NotFound => (Unavailable, error.to_string()),
+            Err(_) if !create => (Missing, "there is no such file".to_owned()),
+            Err(_) if path.parent().is_some_and(Path::is_dir) => return Ok(()),
+            Err(_) => (Location, "its directory does not exist".to_owned()),
+        };
+        Err(StoreError::new(kind, detail))
+    }
+}
+
+impl Backend for Sqlite {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let create = self.create && self.file.identity.get().is_none();
+        self.inspect(create)?;
+        let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
+        let db = rusqlite::Connection::open_with_flags(&self.file.path, flags).map_err(explain)?;
+        self.file.confirm()?;
+        db.busy_timeout(PATIENCE).map_err(explain)?;
+        // Until the file proves to be ours, even closing it must not write.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+            .map_err(explain)?;
+        let file = Arc::clone(&self.file);
+        let mut database = Database { db, file };
+        database.insist("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+        Ok(Box::new(database))
+    }
+
+    fn connections(&self) -> usize {
+        1
+    }
+
+    fn batch(&self) -> usize {
+        256
+    }
+}
+
+impl File {
+    fn confirm(&self) -> Result<()> {
+        let found = fs::metadata(&self.path).map(|found| identity(&found));
+        if found.is_ok_and(|found| *self.identity.get_or_init(|| found) == found) {
+            return Ok(());
+        }
+        let detail = "its file was deleted or replaced while it was open";
+        Err(StoreError::new(Missing, detail))
+    }
+}
+
+#[cfg(unix)]
+fn identity(file: &fs::Metadata) -> (u64, u64) {
+    use std::os::unix::fs::MetadataExt;
+    (file.dev(), file.ino())
+}
+
+/// Elsewhere an open file can't be deleted.
+#[cfg(not(unix))]
+fn identity(_: &fs::Metadata) -> (u64, u64) {
+    (0, 0)
+}
+
+impl Database {
+    /// Runs a pragma for which SQLite reports a lock at once, instead of waiting for it.
+    fn insist(&mut self, pragma: &str) -> Result<()> {
+        const PAUSE: Duration = Duration::from_millis(10);
+        let mut waited = Duration::ZERO;
+        loop {
+            let outcome = self.db.execute_batch(pragma);
+            let code = outcome.as_ref().err().and_then(|e| e.sqlite_error_code());
+            if code != Some(ErrorCode::DatabaseBusy) || waited >= PATIENCE || self.is_stuck() {
+                return outcome.map_err(explain);
+            }
+            std::thread::sleep(PAUSE);
+            waited += PAUSE;
+        }
+    }
+
+    /// Whether even a read, which does wait, can't get at the file.
+    fn is_stuck(&mut self) -> bool {
+        scalar(self, "PRAGMA schema_version").is_err()
+    }
+}
+
+impl Connection for Database {
+    fn begin(&mut self, access: Access) -> Result<()> {
+        let sql = match access {
+            Access::Read => "BEGIN",
+            Access::Write | Access::Migrate => "BEGIN IMMEDIATE",
+        };
+        self.execute(sql, &[]).map(drop)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.execute("COMMIT", &[])?;
+        self.file.confirm()
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        if self.db.is_autocommit() {
+            return Ok(());
+        }
+        self.script("ROLLBACK")
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        self.db.execute_batch(sql).map_err(explain)
+    }
+
+    fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
+        let mut statement = self.db.prepare_cached(sql).map_err(explain)?;
+        let changed = statement.execute(params_from_iter(params));
+        Ok(changed.map_err(explain)? as u64)
+    }
+
+    fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        let mut statement = self.db.prepare_cached(sql).map_err(explain)?;
+        let columns = statement.column_count();
+        let rows = statement.query_map(params_from_iter(params), |row| {
+            let cells = (0..columns).map(|column| row.get_ref(column).map(cell));
+            cells.collect::<rusqlite::Result<_>>().map(Row)
+        });
+        rows.and_then(Iterator::collect).map_err(explain)
+    }
+
+    fn schema_version(&mut self) -> Result<i64> {
+        let application = scalar(self, "PRAGMA application_id")?;
+        match (application, scalar(self, "PRAGMA user_version")?) {
+            (APPLICATION_ID, 0) => Err(StoreError::new(Damaged, "it has no schema version")),
+            (APPLICATION_ID, version) => Ok(version),
+            (0, 0) if scalar(self, "SELECT count(*) FROM sqlite_schema")? == 0 => Ok(0),
+            _ => Err(StoreError::new(Foreign, "it is another program's database")),
+        }
+    }
+
+    fn set_schema_version(&mut self, version: i64) -> Result<()> {
+        self.script(&format!(
+            "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}"
+        ))
+    }
+
+    fn adopt(&mut self) -> Result<()> {
+        if fs::metadata(&self.file.path).is_ok_and(|file| file.len() <= CHECKED_BYTES) {
+            for finding in self.query("PRAGMA integrity_check(1)", &[])? {
+                if finding.text(0)? != "ok" {
+                    let finding = finding.text(0)?.replace('\n', " ");
+                    return Err(StoreError::new(Damaged, finding));
+                }
+            }
+        }
+        self.insist("PRAGMA journal_mode = WAL")?;
+        self.db
+            .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)
+            .map_err(explain)?;
+        Ok(())
+    }
+
+    fn wall_clock(&mut self) -> Result<Duration> {
+        Ok(crate::time::since_epoch(SystemTime::now()))
+    }
+}
+
+impl ToSql for Param<'_> {
+    fn to_sql(&self, to: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Int(number) => number.to_sql(to),
+            Self::Text(text) => text.to_sql(to),
+        }
+    }
+}
+
+fn cell(value: ValueRef<'_>) -> Cell {
+    match value {
+        ValueRef::Integer(number) => Cell::Int(number),
+        _ => value.as_str().map_or(Cell::Other, |s| Cell::Text(s.into())),
+    }
+}
+
+fn explain(error: rusqlite::Error) -> StoreError {
+    let kind = match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase) => Foreign,
+        Some(ErrorCode::DatabaseCorrupt) => Damaged,
+        Some(ErrorCode::DiskFull) => Full,
+        _ if error.to_string().starts_with("no such ") => Damaged,
+        _ => Unavailable,
+    };
+    StoreError::new(kind, error)
+}
