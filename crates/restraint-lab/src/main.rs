@@ -1,0 +1,27 @@
+//! The measurements that the manual quotes. Run them in a release build.
+
+mod scenarios;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Scenarios and benchmarks that measure restraint against its peers.
+#[derive(Debug, Parser)]
+enum Command {
+    /// Overload and outages in simulated time: prints the tables and draws the plots.
+    Scenarios(scenarios::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Scenarios(args) => scenarios::run(&args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

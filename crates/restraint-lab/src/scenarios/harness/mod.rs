@@ -1,0 +1,45 @@
+//! What every scenario is made of.
+
+mod backend;
+mod load;
+mod plot;
+mod table;
+
+pub(crate) use backend::{Backend, Event, Fault, Model, Times};
+pub(crate) use load::{Kind, Load, Log, Request, rates};
+pub(crate) use plot::Plot;
+pub(crate) use table::{Column, Row, Sample, Scenario};
+use tower::util::BoxCloneService;
+use tower::{Service, ServiceExt};
+
+/// A backend with some layers in front of it.
+pub(crate) type Client = BoxCloneService<Request, (), Fault>;
+
+/// Erases a stack's type, and the details of its errors.
+pub(crate) fn boxed<S>(service: S) -> Client
+where
+    S: Service<Request, Response = (), Future: Send> + Clone + Send + 'static,
+{
+    BoxCloneService::new(service.map_err(|_| Fault::Failed))
+}
+
+/// Which time a run takes place in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clock {
+    Paused,
+    /// For a peer that reads the system's clock, and so can't be paused.
+    Real,
+}
+
+impl Clock {
+    pub(crate) fn run<T>(self, future: impl Future<Output = T>) -> T {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder
+            .enable_time()
+            .start_paused(self == Self::Paused)
+            .build();
+        runtime
+            .expect("a runtime with only a timer starts")
+            .block_on(future)
+    }
+}
