@@ -12,6 +12,8 @@ const ANSWERS_PER_THROTTLE: u32 = 20;
 const FIRST_GAP: Duration = Duration::from_millis(1);
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 const NEGLIGIBLE_GAP: Duration = Duration::from_micros(10);
+/// Timers fire in whole milliseconds, so starts may bunch by this much.
+const TIMER_TICK: Duration = Duration::from_millis(1);
 const GAP_AFTER_THROTTLE: f64 = 1.5;
 const GAP_AFTER_ANSWER: f64 = 0.985;
 /// Without a throttle for this long, the gap halves and one throttle is forgotten.
@@ -31,7 +33,8 @@ struct Pace {
     /// Recent throttles, in units that each other answer takes one from.
     pressure: u32,
     gap: Duration,
-    next_slot: Moment,
+    next_booking: Moment,
+    next_start: Moment,
     slowed_at: Moment,
     calm_since: Moment,
 }
@@ -52,16 +55,29 @@ impl Pacer {
         self.alert.load(Relaxed)
     }
 
-    /// Books the next free slot, or says how far off it is if that is after `latest`.
-    pub fn reserve(&self, now: Moment, latest: Moment) -> Result<Moment, Duration> {
+    /// Says when an attempt may start, or how far off that is if it is after `latest`.
+    ///
+    /// A later moment is a booking: ask again then with `booked`, since the pace may have slowed.
+    pub fn reserve(&self, booked: bool, now: Moment, latest: Moment) -> Result<Moment, Duration> {
         let mut pace = lock(&self.pace);
         pace.relax(now);
-        let slot = pace.next_slot.max(now);
-        if slot > now && slot > latest.min(now + self.policy.max_delay) {
-            return Err(slot.since(now));
+        if !booked || now + TIMER_TICK < pace.next_start {
+            let slot = pace.next_booking.max(pace.next_start).max(now);
+            if slot > now && slot > latest {
+                return Err(slot.since(now));
+            }
+            pace.next_booking = slot + pace.gap;
+            if slot > now {
+                return Ok(slot);
+            }
         }
-        pace.next_slot = slot + pace.gap;
-        Ok(slot)
+        pace.next_start = pace.next_start.max(now - TIMER_TICK) + pace.gap;
+        Ok(now)
+    }
+
+    /// The longest that an attempt may be held.
+    pub fn max_delay(&self) -> Duration {
+        self.policy.max_delay
     }
 
     /// The present gap between attempts.
@@ -93,7 +109,7 @@ impl Pacer {
             return;
         }
         if let Some(hint) = hint {
-            pace.next_slot = pace.next_slot.max(now + hint.min(self.policy.max_delay));
+            pace.next_start = pace.next_start.max(now + hint.min(self.policy.max_delay));
         }
         // Attempts sent before the last slowdown say nothing about the present pace.
         if started > pace.slowed_at {
@@ -109,7 +125,7 @@ impl Pacer {
         if pace.gap < NEGLIGIBLE_GAP {
             pace.gap = Duration::ZERO;
             self.alert
-                .store(pace.pressure > 0 || pace.next_slot > now, Relaxed);
+                .store(pace.pressure > 0 || pace.next_start > now, Relaxed);
         }
     }
 }

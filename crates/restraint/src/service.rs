@@ -56,6 +56,27 @@ impl<S, K> Guarded<S, K> {
     pub fn into_inner(self) -> S {
         self.inner
     }
+
+    /// Makes a call. Unlike `Service::call` it needs no `&mut` and no readiness check, and unlike
+    /// `oneshot` it is known to be `Send` in a handler even when the inner error is boxed.
+    #[inline]
+    pub fn send<R: 'static>(&self, request: R) -> ResponseFuture<S, K, R, S::Future, S::Response>
+    where
+        S: Service<R> + Clone,
+        K: Resend<R>,
+    {
+        frame::note_layer_called();
+        let options = self.engine.classifiers.request(&request);
+        let exchange = Plain {
+            service: self.inner.clone(),
+            request: Some(request),
+            options,
+            stages: PhantomData,
+        };
+        ResponseFuture {
+            call: Call::new(Arc::clone(&self.engine), exchange),
+        }
+    }
 }
 
 impl<S, K, R> Service<R> for Guarded<S, K>
@@ -77,17 +98,7 @@ where
 
     #[inline]
     fn call(&mut self, request: R) -> Self::Future {
-        frame::note_layer_called();
-        let options = self.engine.classifiers.request(&request);
-        let exchange = Plain {
-            service: self.inner.clone(),
-            request: Some(request),
-            options,
-            stages: PhantomData,
-        };
-        ResponseFuture {
-            call: Call::new(Arc::clone(&self.engine), exchange),
-        }
+        self.send(request)
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use restraint_core::admission::{Admission, Arrival, Place, Rank, Turn};
-use restraint_core::{Health, Moment};
+use restraint_core::{Health, Moment, Pacer};
 
 use super::course::Course;
 use super::hold::Hold;
@@ -22,6 +22,8 @@ enum Step {
     Pay,
     Funding(Funding),
     Pace,
+    /// It has a slot with the pacer, and will wait for one until this moment.
+    Booked(Moment),
     Enter,
     Queued(Place),
     Through,
@@ -71,11 +73,11 @@ impl Gate {
         if now < self.not_before {
             return Err(Held::Until(self.not_before));
         }
-        if K::RETRY && matches!(self.step, Step::Pay | Step::Pace) {
-            self.step = Step::Enter;
-            if engine.pacer.as_ref().is_some_and(|pacer| pacer.is_alert()) {
-                self.pace(engine, course, now)?;
+        if K::RETRY && matches!(self.step, Step::Pay | Step::Pace | Step::Booked(_)) {
+            if let Some(pacer) = engine.pacer.as_deref().filter(|pacer| pacer.is_alert()) {
+                self.pace(pacer, engine, course, now)?;
             }
+            self.step = Step::Enter;
         }
         if K::ADMISSION
             && let (Step::Queued(place), Some(admission)) = (&self.step, &engine.admission)
@@ -138,16 +140,27 @@ impl Gate {
     }
 
     #[cold]
-    fn pace(&mut self, engine: &Engine, course: &Course, now: Moment) -> Result<(), Held> {
-        let Some(pacer) = engine
-            .pacer
-            .as_ref()
-            .filter(|_| course.context.priority() != Priority::Critical)
-        else {
+    fn pace(
+        &mut self,
+        pacer: &Pacer,
+        engine: &Engine,
+        course: &Course,
+        now: Moment,
+    ) -> Result<(), Held> {
+        if course.context.priority() == Priority::Critical {
             return Ok(());
+        }
+        let (booked, latest) = match self.step {
+            Step::Booked(latest) => (true, latest),
+            _ => (
+                false,
+                self.latest_start(engine, course, now)
+                    .min(now + pacer.max_delay()),
+            ),
         };
-        let slot = pacer.reserve(now, self.latest_start(engine, course, now));
+        let slot = pacer.reserve(booked, now, latest);
         self.not_before = slot.map_err(|wait| Held::Refused(Stop::Shed, Some(wait)))?;
+        self.step = Step::Booked(latest);
         if now < self.not_before {
             Err(Held::Until(self.not_before))
         } else {
