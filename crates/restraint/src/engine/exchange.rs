@@ -49,6 +49,11 @@ pub(crate) trait Exchange {
         Progress::Waiting
     }
 
+    /// When the response began, for a protocol whose attempts go on after that.
+    fn answered_at(&self) -> Option<Moment> {
+        None
+    }
+
     fn judge(&self, engine: &Engine, response: &Self::Response) -> Outcome;
 
     /// What the protocol can tell from a transport error.

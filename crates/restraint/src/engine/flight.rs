@@ -146,6 +146,11 @@ impl<F> Flight<F> {
         if polled.is_ready() || !dispatching {
             *now = clock::now();
         }
+        if polled.is_pending()
+            && let Some(answered) = exchange.answered_at()
+        {
+            state.hold.begin_streaming(engine, answered, *now);
+        }
         let event = match polled {
             Poll::Ready(Ok(response)) => Event::Answered(response),
             Poll::Ready(Err(error)) => Event::Ended(Ending::Failed(error)),
@@ -233,6 +238,7 @@ impl State {
         let number = course.ledger.dispatch();
         self.phase = Phase::Running;
         self.hold.started = now;
+        self.hold.answered = None;
         self.frame = Frame::new(course.context.clone());
         let context = &mut self.frame.context;
         if K::RETRY {

@@ -5,6 +5,7 @@ use restraint_core::breaker::{Breaker, Circuit, Mark, Ticket};
 use restraint_core::{Health, Moment, Slot};
 
 use super::Engine;
+use crate::policy::Release;
 
 /// What an attempt has been granted. Its owner settles it on every way out, drops included.
 #[derive(Debug, Default)]
@@ -14,6 +15,8 @@ pub(super) struct Hold {
     /// The circuit of the call's host or operation, where each has its own.
     pub(super) keyed: Option<Arc<Slot<Circuit>>>,
     pub(super) started: Moment,
+    /// When the response began, if the attempt went on after that. Its time is measured to here.
+    pub(super) answered: Option<Moment>,
 }
 
 impl Hold {
@@ -22,9 +25,30 @@ impl Hold {
         self.keyed.as_deref().map_or(breaker.shared(), |slot| slot)
     }
 
+    /// Notes that the response has begun, and gives back what must not last as long as a stream.
+    pub(super) fn begin_streaming(&mut self, engine: &Engine, answered: Moment, now: Moment) {
+        if answered < self.started || self.answered.is_some() {
+            return;
+        }
+        self.answered = Some(answered);
+        // A probe that streams for an hour must not keep the breaker half-open for as long.
+        if self.ticket.is_some_and(Ticket::is_probe) {
+            self.return_ticket(engine, Health::Well, answered, now);
+        }
+        if engine
+            .policy
+            .admission
+            .as_ref()
+            .is_some_and(|limits| limits.release == Release::Headers)
+        {
+            self.return_permit(engine, Health::Well, answered, now);
+        }
+    }
+
     /// Gives everything back, for an attempt that was answered or given up at `ended`.
     #[inline]
     pub(super) fn settle(&mut self, engine: &Engine, health: Health, ended: Moment, now: Moment) {
+        let ended = self.answered.unwrap_or(ended);
         self.return_ticket(engine, health, ended, now);
         self.return_permit(engine, health, ended, now);
     }

@@ -109,7 +109,9 @@ impl<X: Exchange> Core<X, X::Response> {
         if (K::RETRY || K::BREAKER || K::ADMISSION)
             && matches!(outcome.class, None | Some(Class::Rejected))
         {
-            engine.latency.record(started, now);
+            engine
+                .latency
+                .record(started, state.hold.answered.unwrap_or(now));
         }
         if K::RETRY
             && let Some(pacer) = &engine.pacer
