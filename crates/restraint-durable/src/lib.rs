@@ -55,6 +55,8 @@ mod plan;
 mod record;
 mod step;
 mod store;
+#[cfg(test)]
+mod tests;
 mod time;
 #[cfg(any(feature = "postgres", feature = "webhook"))]
 mod tls;

@@ -59,7 +59,7 @@ impl Operator {
             }
             run.resume(index, now)?;
             let time = format_duration(time);
-            Ok(format!("extended by {attempts} attempts and {time}"))
+            Ok(format!("extended: attempts +{attempts}, time +{time}"))
         })
         .await
     }

@@ -2,7 +2,8 @@
 
 use super::Store;
 use super::runs::{ENDED, NEEDS_PERSON, OPEN, SELECT};
-use super::sql::{Access, Param, Result};
+use super::sql::{Access, Result};
+use crate::record::check_name;
 use crate::{Event, Run, Status, Timestamp};
 
 const MAX_LIMIT: u32 = 10_000;
@@ -79,6 +80,13 @@ impl Filter {
 impl Store {
     /// Runs that need a person, then open runs, then ended ones; within each, the latest first.
     pub async fn list(&self, filter: Filter) -> Result<Vec<Run>> {
+        if filter
+            .job
+            .as_ref()
+            .is_some_and(|job| check_name("job name", job).is_err())
+        {
+            return Ok(Vec::new());
+        }
         let rows = self.queue.submit(Access::Read, move |db| {
             let sql = format!(
                 "{SELECT} WHERE urgency >= $1 AND $2 IN ('', job) AND $3 IN ('', status) \
@@ -148,14 +156,18 @@ impl Store {
             if deleted == 0 {
                 return Ok(0);
             }
-            let what = format!("pruned {} runs last written by {cutoff}", so_far + deleted);
-            let entry: [Param<'_>; 3] =
-                [at.as_millis().into(), (&*operator).into(), (&*what).into()];
-            let update = "DELETE FROM restraint_prunes WHERE (pruned_at = $1 AND operator = $2) \
-                          OR pruned_at <= (SELECT pruned_at FROM restraint_prunes \
-                          ORDER BY pruned_at DESC LIMIT 1 OFFSET 999)";
-            db.execute(update, &entry[..2])?;
-            db.execute("INSERT INTO restraint_prunes VALUES ($1, $2, $3)", &entry)?;
+            let what = |runs: u64| format!("pruned runs last written by {cutoff}: {runs}");
+            let (at, by) = (at.as_millis().into(), operator.as_str().into());
+            db.execute(
+                "DELETE FROM restraint_prunes \
+                 WHERE (pruned_at = $1 AND operator = $2 AND what = $3) OR pruned_at <= \
+                 (SELECT pruned_at FROM restraint_prunes ORDER BY 1 DESC LIMIT 1 OFFSET 999)",
+                &[at, by, what(so_far).as_str().into()],
+            )?;
+            db.execute(
+                "INSERT INTO restraint_prunes VALUES ($1, $2, $3)",
+                &[at, by, what(so_far + deleted).as_str().into()],
+            )?;
             Ok(deleted)
         });
         deleted.await

@@ -29,7 +29,7 @@ use crate::{StoreError, StoreErrorKind};
 /// Clones share connections and commits, so open a store once in a process.
 #[derive(Clone)]
 pub struct Store {
-    queue: Arc<Queue>,
+    pub(crate) queue: Arc<Queue>,
     pub(crate) clock: Clock,
 }
 

@@ -25,7 +25,7 @@ struct Request {
     _room: OwnedSemaphorePermit,
 }
 
-pub(super) struct Queue {
+pub(crate) struct Queue {
     backend: Box<dyn Backend>,
     room: Arc<Semaphore>,
     state: Mutex<State>,
@@ -55,7 +55,7 @@ impl Queue {
     }
 
     /// Runs `work` in a transaction, and returns its value once that is committed.
-    pub(super) async fn submit<T: Send + 'static>(
+    pub(crate) async fn submit<T: Send + 'static>(
         self: &Arc<Self>,
         access: Access,
         work: impl FnOnce(&mut dyn Connection) -> Result<T> + Send + 'static,
