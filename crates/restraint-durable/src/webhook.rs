@@ -1,39 +1,42 @@
 use std::fmt;
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Url, redirect, retry};
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use http::{Request, Uri};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
 use restraint::BoxError;
 
-use crate::error::describe;
 use crate::{Notice, Notifier, RunError};
 
 /// Posts each [`Notice`] as JSON, with its id as the `Idempotency-Key`. Any 2xx accepts it.
 #[derive(Clone)]
 pub struct Webhook {
-    client: Client,
-    url: Url,
+    client: Client<HttpsConnector<HttpConnector>, String>,
+    url: Uri,
     headers: HeaderMap,
 }
 
 impl Webhook {
     /// Posts to an `http` or `https` URL, and trusts the system's certificates.
     pub fn new(url: &str) -> Result<Self, RunError> {
-        let url = Url::parse(url).map_err(|error| invalid("URL", error))?;
-        if !matches!(url.scheme(), "http" | "https") {
+        let url = Uri::try_from(url).map_err(|error| invalid("URL", error))?;
+        if !matches!(url.scheme_str(), Some("http" | "https")) {
             return Err(invalid("URL", "it must begin with http:// or https://"));
+        } else if url.authority().is_some_and(|at| at.as_str().contains('@')) {
+            return Err(invalid("URL", "put its credentials in a header"));
         }
-        let tls = crate::tls::config(None).map_err(|error| invalid("client", error))?;
-        let client = Client::builder()
-            .tls_backend_preconfigured(tls)
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-            .build()
-            .map_err(|error| invalid("client", describe(&error)))?;
-        let headers = HeaderMap::new();
+        let tls = crate::tls::config(None).map_err(|error| invalid("TLS", error))?;
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls);
+        let connector = connector.https_or_http().enable_http1().build();
         Ok(Self {
-            client,
+            client: Client::builder(TokioExecutor::new()).build(connector),
             url,
-            headers,
+            headers: HeaderMap::from_iter([(
+                CONTENT_TYPE,
+                HeaderValue::from_static("application/json"),
+            )]),
         })
     }
 
@@ -42,7 +45,7 @@ impl Webhook {
         let name = HeaderName::try_from(name).map_err(|error| invalid("header", error))?;
         let mut value = HeaderValue::try_from(value).map_err(|error| invalid("header", error))?;
         value.set_sensitive(true);
-        let added = self.headers.try_append(name, value);
+        let added = self.headers.try_insert(name, value);
         added.map_err(|error| invalid("header", error))?;
         Ok(self)
     }
@@ -54,29 +57,20 @@ fn invalid(what: &str, problem: impl fmt::Display) -> RunError {
 
 impl Notifier for Webhook {
     async fn notify(&self, notice: Notice) -> Result<(), BoxError> {
-        let request = self.client.post(self.url.clone());
-        let response = request
-            .headers(self.headers.clone())
-            .header(CONTENT_TYPE, "application/json")
+        let mut request = Request::post(&self.url)
             .header("idempotency-key", &notice.id)
-            .body(serde_json::to_vec(&notice)?)
-            .send();
-        // Many webhook URLs are secrets, and this error is logged.
-        match response
-            .await
-            .map_err(reqwest::Error::without_url)?
-            .status()
-        {
+            .body(serde_json::to_string(&notice)?)?;
+        request.headers_mut().extend(self.headers.clone());
+        match self.client.request(request).await?.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("the webhook answered {status}").into()),
         }
     }
 }
 
+/// The path of many a webhook is its secret.
 impl fmt::Debug for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Webhook")
-            .field(&self.url.host_str())
-            .finish()
+        f.debug_tuple("Webhook").field(&self.url.host()).finish()
     }
 }
