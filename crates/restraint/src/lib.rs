@@ -62,6 +62,8 @@ mod dependency;
 mod engine;
 mod error;
 mod ext;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
 mod layers;

@@ -139,7 +139,7 @@ impl Lease {
             return Poll::Pending;
         }
         if waiting {
-            self.fail(&Outcome::failure(Class::Transient));
+            self.break_off();
         }
         Poll::Ready(self.error(Stop::Deadline))
     }
@@ -149,9 +149,17 @@ impl Lease {
         &self.terms.context
     }
 
-    /// Settles a response that broke off, or whose trailers tell of a failure.
+    /// Settles a response that broke off, which is also how a server ends one whose time is up.
+    pub(crate) fn break_off(&self) {
+        self.fail(&Outcome {
+            stop: Some(Stop::Deadline),
+            ..Outcome::failure(Class::Transient)
+        });
+    }
+
+    /// Settles a response whose trailers tell of a failure.
     pub(crate) fn fail(&self, outcome: &Outcome) {
-        self.terms.settle(Some(outcome.health));
+        self.terms.settle(Some(outcome));
     }
 
     fn error(&self, stop: Stop) -> Error {
@@ -166,8 +174,28 @@ impl Lease {
     }
 }
 
+#[cfg(feature = "grpc")]
+impl Lease {
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.terms.engine
+    }
+
+    /// The report as it stood when the response began.
+    pub(crate) fn report(&self) -> Report {
+        self.terms.report
+    }
+
+    /// What has been reported to a server's request by the calls that its body made.
+    pub(crate) fn below(&self) -> Option<Report> {
+        let mut frame = crate::context::frame::Frame::new(self.terms.context.clone());
+        frame.adopt_mailbox();
+        let below = frame.collect();
+        (!below.is_nothing()).then(|| below.report())
+    }
+}
+
 impl Terms {
-    fn settle(&self, failure: Option<Health>) {
+    fn settle(&self, failure: Option<&Outcome>) {
         let Some(mut hold) = lock(&self.hold).take() else {
             return;
         };
@@ -178,7 +206,11 @@ impl Terms {
                 Health::Well
             }
             // A caller whose deadline is too short for a long body says nothing about the server.
-            Some(Health::Ill) => {
+            Some(Outcome {
+                health: Health::Ill,
+                stop: Some(Stop::Deadline),
+                ..
+            }) => {
                 let own = context.marks.own_deadline;
                 match Health::of_timeout(
                     hold.started,
@@ -191,7 +223,7 @@ impl Terms {
                     health => health,
                 }
             }
-            Some(health) => health,
+            Some(failure) => failure.health,
         };
         hold.settle(engine, health, self.answered, now);
     }

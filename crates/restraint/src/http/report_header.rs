@@ -16,7 +16,7 @@ pub(crate) struct ReportHeader {
     attempts: u32,
     stop: Option<Stop>,
     class: Option<Class>,
-    no_effect: bool,
+    effect: Option<Effect>,
     nonce: Option<u64>,
     is_final: bool,
 }
@@ -27,6 +27,7 @@ impl ReportHeader {
         if *value == *FIRST_TRY.as_bytes() {
             return Some(Self {
                 attempts: 1,
+                effect: Some(Effect::Applied),
                 ..Self::default()
             });
         }
@@ -42,10 +43,23 @@ impl ReportHeader {
             }
             "stop" => self.stop = value.word(Stop::ALL, Stop::as_str),
             "class" => self.class = value.word(Class::ALL, Class::as_str),
-            "effect" => self.no_effect = value.text() == Some(Effect::None.as_str()),
+            "effect" => self.effect = value.word(Effect::ALL, Effect::as_str),
             "nonce" => self.nonce = value.number(),
             "final" => self.is_final = value.is_true(),
             _ => {}
+        }
+    }
+
+    /// The report as the server gave it, with nothing checked.
+    #[cfg(feature = "grpc")]
+    pub(crate) fn to_report(self) -> Report {
+        let effect = self.effect.unwrap_or(Effect::Unknown);
+        let class = self.class.unwrap_or(Class::Unknown);
+        match self.stop.or(self.is_final.then_some(Stop::Pushback)) {
+            Some(stop) => {
+                Report::failure(self.attempts, stop, class, effect).with_final(self.is_final)
+            }
+            None => Report::success(self.attempts).with_effect(effect),
         }
     }
 
@@ -65,7 +79,7 @@ impl ReportHeader {
                 ..*outcome
             };
         }
-        if self.no_effect && self.nonce.is_some() && self.nonce == nonce {
+        if self.effect == Some(Effect::None) && self.nonce.is_some() && self.nonce == nonce {
             outcome.effect = Effect::None;
         }
         if let Some(stop) = self.stop.or(self.is_final.then_some(Stop::Pushback)) {

@@ -84,6 +84,12 @@ fn proof(cause: &(dyn StdError + 'static)) -> Option<Outcome> {
     {
         return Some(Outcome::failure(Class::Permanent));
     }
+    #[cfg(feature = "grpc")]
+    if cause.is::<tonic::ConnectError>() {
+        return Some(never_connected(cause));
+    } else if cause.is::<tonic::TimeoutExpired>() {
+        return Some(crate::grpc::status::outcome(tonic::Code::DeadlineExceeded));
+    }
     if cause
         .downcast_ref::<hyper_util::client::legacy::Error>()
         .is_some_and(|error| error.is_connect())

@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 use restraint_core::Outcome;
 use tower_service::Service;
 
-use super::inbound::Inbound;
+use super::inbound::{Inbound, Protocol};
 use crate::context::frame;
 use crate::engine::{Dispatch, Engine, Exchange, Lease, Terms};
 use crate::error::find;
@@ -83,6 +83,7 @@ where
         Handling {
             future,
             broken: self.broken.take(),
+            protocol: self.inbound.caller.protocol,
         }
     }
 
@@ -91,10 +92,15 @@ where
     }
 
     fn judge(&self, engine: &Engine, handled: &Self::Response) -> Outcome {
-        let Ok(Reply { head, .. }) = handled else {
+        let Ok(reply) = handled else {
             return Outcome::failure(Class::Unknown);
         };
+        let head = &reply.head;
         let mut outcome = status::classify(head, &engine.policy.distrust, false);
+        #[cfg(feature = "grpc")]
+        if self.inbound.caller.protocol == Protocol::Grpc {
+            outcome = super::grpc::judge(reply).unwrap_or(outcome);
+        }
         // The response is a failed call's own, passed on or made from its error.
         if outcome.class.is_some()
             && let Some(call) = head
@@ -126,7 +132,7 @@ where
 
     fn annotate(&mut self, handled: &mut Self::Response, report: Report) {
         if let Ok(reply) = handled {
-            self.inbound.stamp(&mut reply.head.headers, report);
+            self.inbound.caller.annotate(reply, report);
         }
     }
 }
@@ -136,6 +142,7 @@ pin_project! {
         #[pin]
         future: Option<F>,
         broken: Option<E>,
+        protocol: Protocol,
     }
 }
 
@@ -160,18 +167,15 @@ where
         };
         Poll::Ready(Ok(match result {
             Ok(response) => Ok(Reply::new(response, cx)),
-            Err(error) => answer_for(&error).ok_or(error),
+            Err(error) => answer_for(&error, *this.protocol).ok_or(error),
         }))
     }
 }
 
 /// The response for a failed call that a handler passed on with `?`.
-fn answer_for<B>(error: &dyn Any) -> Option<Reply<B>> {
+fn answer_for<B>(error: &dyn Any, protocol: Protocol) -> Option<Reply<B>> {
     let boxed = || find::<Error>(&**error.downcast_ref::<BoxError>()?);
-    let (head, body) = error
-        .downcast_ref::<Error>()
-        .or_else(boxed)?
-        .to_response()
-        .into_parts();
+    let error = error.downcast_ref::<Error>().or_else(boxed)?;
+    let (head, body) = protocol.response_for(error).into_parts();
     Some(Reply { head, body })
 }

@@ -9,6 +9,7 @@ use restraint_core::budget::Bucket;
 
 use super::settings::Settings;
 use crate::context::{Below, Node};
+use crate::http::body::Reply;
 use crate::http::fields::digits;
 use crate::http::{CallHeader, ResponseBody, problem};
 use crate::{CallOptions, Context, Error, Policy, Priority, Report, clock};
@@ -18,17 +19,57 @@ pub(super) struct Inbound {
     pub(super) options: Option<Box<CallOptions>>,
     pub(super) streaming: bool,
     pub(super) relay: bool,
+    pub(super) caller: Caller,
+}
+
+/// Whom the report is for.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub(super) protocol: Protocol,
+    pub(super) nonce: Option<u64>,
     /// The context that the request already had, from a layer further out or a sidecar's lookup.
     parent: Option<Context>,
-    nonce: Option<u64>,
     envoy: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Http,
+    #[cfg(feature = "grpc")]
+    Grpc,
+}
+
+impl Protocol {
+    /// Also adds what the protocol's own headers say to `call`.
+    #[cfg_attr(
+        not(feature = "grpc"),
+        expect(unused_variables, reason = "there is only one")
+    )]
+    #[inline]
+    fn read<B>(request: &Request<B>, call: &mut CallHeader) -> Self {
+        #[cfg(feature = "grpc")]
+        if request.method() == Method::POST && crate::grpc::is_grpc(request.headers()) {
+            super::grpc::read(request.headers(), call);
+            return Self::Grpc;
+        }
+        Self::Http
+    }
+
+    pub(super) fn response_for<B>(self, error: &Error) -> Response<ResponseBody<B>> {
+        match self {
+            Self::Http => error.to_response(),
+            #[cfg(feature = "grpc")]
+            Self::Grpc => error.to_grpc_response(),
+        }
+    }
 }
 
 impl Inbound {
     pub(super) fn read<B>(request: &mut Request<B>, policy: &Policy, settings: &Settings) -> Self {
         let parent = request.extensions_mut().remove::<Context>();
         let (headers, path) = (request.headers(), request.uri().path());
-        let call = CallHeader::from_headers(headers);
+        let mut call = CallHeader::from_headers(headers);
+        let protocol = Protocol::read(request, &mut call);
 
         let mut context = parent.clone().unwrap_or_default();
         if let Some(timeout) = [call.timeout, envoy_timeout(headers)]
@@ -67,15 +108,30 @@ impl Inbound {
                 || headers.contains_key(UPGRADE)
                 || settings.streaming.contain(path),
             relay: settings.relay,
-            parent,
-            nonce: call.nonce,
-            envoy: settings.envoy,
+            caller: Caller {
+                protocol,
+                nonce: call.nonce,
+                parent,
+                envoy: settings.envoy,
+            },
         }
     }
+}
 
+impl Caller {
     /// Writes this hop's report over any that a handler relayed.
-    pub(super) fn stamp(&self, headers: &mut HeaderMap, report: Report) {
-        problem::stamp(headers, report, self.nonce);
+    #[inline]
+    pub(super) fn annotate<B>(&self, reply: &mut Reply<B>, report: Report) {
+        #[cfg(feature = "grpc")]
+        if self.protocol == Protocol::Grpc && self.annotate_grpc(reply, report) {
+            return;
+        }
+        problem::stamp(&mut reply.head.headers, report, self.nonce);
+        self.tell_surroundings(&mut reply.head.headers, report);
+    }
+
+    #[inline]
+    pub(super) fn tell_surroundings(&self, headers: &mut HeaderMap, report: Report) {
         if self.envoy && report.is_final() {
             headers.insert("x-envoy-ratelimited", HeaderValue::from_static("true"));
         }
@@ -85,9 +141,10 @@ impl Inbound {
     }
 
     pub(super) fn refuse<B>(&self, refusal: &Error) -> Response<ResponseBody<B>> {
-        let mut response = refusal.to_response();
-        self.stamp(response.headers_mut(), refusal.report());
-        response
+        let (head, body) = self.protocol.response_for(refusal).into_parts();
+        let mut reply = Reply { head, body };
+        self.annotate(&mut reply, refusal.report());
+        reply.into_response()
     }
 }
 

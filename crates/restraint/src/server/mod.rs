@@ -1,6 +1,8 @@
 //! The server stack: report, deadline and admission around a handler.
 
 mod exchange;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod inbound;
 mod settings;
 
@@ -14,6 +16,8 @@ use http::{Request, Response};
 use http_body::Body;
 use inbound::Inbound;
 use pin_project_lite::pin_project;
+#[cfg(feature = "grpc")]
+pub(crate) use settings::Paths;
 use settings::Settings;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -22,12 +26,15 @@ use crate::engine::{Call, Engine, HasAdmission, HasDeadline, Stages};
 use crate::http::ResponseBody;
 use crate::{BoxError, Builder, Snapshot};
 
-/// Protects an HTTP server, and gives its handlers' calls the request's [`Context`](crate::Context).
+/// Protects an HTTP or gRPC server, and gives its handlers' calls the request's [`Context`](crate::Context).
 ///
 /// It holds each request to the deadline that it came with or to its own, limits and sheds load,
 /// and says in `Restraint-Report` what happened. Refusals are responses, so the inner service's
 /// error type is kept and axum needs no `HandleErrorLayer`. Clones, and every route that it is
 /// applied to, share one limit.
+///
+/// With the `grpc` feature it fits tonic's `Server::builder().layer(..)`, and tells the protocols
+/// apart by each request's content type.
 ///
 /// ```
 /// use std::time::Duration;
@@ -163,7 +170,7 @@ where
         let mut call = self.project().call;
         Poll::Ready(match ready!(call.as_mut().poll(cx)) {
             Ok(handled) => handled.map(|reply| reply.into_response()),
-            Err(refusal) => Ok(call.exchange().inbound.refuse(&refusal)),
+            Err(refusal) => Ok(call.exchange().inbound.caller.refuse(&refusal)),
         })
     }
 }

@@ -33,24 +33,26 @@ impl Default for Settings {
 
 /// Each path stands for itself and for everything beneath it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Paths(Vec<String>);
+pub(crate) struct Paths(Vec<String>);
 
 impl Paths {
     fn new(paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let mut all = Self::default();
+        all.extend(paths);
+        all
+    }
+
+    pub(crate) fn extend(&mut self, paths: impl IntoIterator<Item: AsRef<str>>) {
         let rooted = |path: &str| {
             format!("/{}", path.trim_matches('/'))
                 .trim_end_matches('/')
                 .to_owned()
         };
-        Self(
-            paths
-                .into_iter()
-                .map(|path| rooted(path.as_ref()))
-                .collect(),
-        )
+        self.0
+            .extend(paths.into_iter().map(|path| rooted(path.as_ref())));
     }
 
-    pub(super) fn contain(&self, path: &str) -> bool {
+    pub(crate) fn contain(&self, path: &str) -> bool {
         self.0
             .iter()
             .filter_map(|root| path.strip_prefix(root.as_str()))

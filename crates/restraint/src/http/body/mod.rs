@@ -1,3 +1,6 @@
+#[cfg(feature = "grpc")]
+mod trailers;
+
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -5,11 +8,12 @@ use bytes::Bytes;
 use http::Response;
 use http::response::Parts;
 use http_body::{Body, Frame, SizeHint};
-use restraint_core::Outcome;
+#[cfg(feature = "grpc")]
+pub(crate) use trailers::{End, Ending};
 
+use crate::BoxError;
 use crate::context::frame;
 use crate::engine::Lease;
-use crate::{BoxError, Class};
 
 type Polled = Option<Result<Frame<Bytes>, BoxError>>;
 
@@ -23,7 +27,13 @@ pub struct ResponseBody<B> {
     second: Option<Box<Result<Frame<Bytes>, BoxError>>>,
     /// `None` once it has ended.
     rest: Option<B>,
-    lease: Option<Box<Lease>>,
+    lease: Option<Box<Leased>>,
+}
+
+struct Leased {
+    lease: Lease,
+    #[cfg(feature = "grpc")]
+    ending: Option<Box<dyn Ending>>,
 }
 
 /// A response taken apart, so that classifiers can see its head without knowing its body's type.
@@ -39,28 +49,21 @@ impl<B> Reply<B> {
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Reply<B> {
-    /// Takes up to two frames that are ready now, and never waits for one.
+    /// With what has already come of its body.
     #[inline]
     pub(crate) fn new(response: Response<B>, cx: &mut Context<'_>) -> Self {
         let (head, rest) = response.into_parts();
-        let mut body = ResponseBody {
+        let mut reply = Self::unread(head, rest);
+        reply.body.read_ahead(cx);
+        reply
+    }
+
+    #[inline]
+    pub(crate) fn unread(head: Parts, rest: B) -> Self {
+        let body = ResponseBody {
             rest: (!rest.is_end_stream()).then_some(rest),
             ..ResponseBody::default()
         };
-        while body.rest.is_some()
-            && body.second.is_none()
-            && let Poll::Ready(Some(frame)) = body.poll_rest(cx)
-        {
-            match frame.map(Frame::into_data) {
-                Ok(Ok(data)) if body.first.is_empty() && !data.is_empty() => body.first = data,
-                frame => {
-                    body.second =
-                        Some(Box::new(frame.map(|data| {
-                            data.map_or_else(|trailers| trailers, Frame::data)
-                        })))
-                }
-            }
-        }
         Self { head, body }
     }
 }
@@ -72,11 +75,34 @@ impl<B> ResponseBody<B> {
     }
 
     pub(crate) fn lend(&mut self, lease: Lease) {
-        self.lease = Some(Box::new(lease));
+        self.lease = Some(Box::new(Leased {
+            lease,
+            #[cfg(feature = "grpc")]
+            ending: None,
+        }));
     }
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
+    /// Takes up to two frames that are ready now, and never waits for one.
+    #[inline]
+    fn read_ahead(&mut self, cx: &mut Context<'_>) {
+        while self.rest.is_some()
+            && self.second.is_none()
+            && let Poll::Ready(Some(frame)) = self.poll_rest(cx)
+        {
+            match frame.map(Frame::into_data) {
+                Ok(Ok(data)) if self.first.is_empty() && !data.is_empty() => self.first = data,
+                frame => {
+                    self.second =
+                        Some(Box::new(frame.map(|data| {
+                            data.map_or_else(|trailers| trailers, Frame::data)
+                        })))
+                }
+            }
+        }
+    }
+
     #[inline]
     fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Polled> {
         let Some(rest) = &mut self.rest else {
@@ -93,21 +119,26 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
 
-    fn poll_leased(&mut self, mut lease: Box<Lease>, cx: &mut Context<'_>) -> Poll<Polled> {
+    fn poll_leased(&mut self, mut leased: Box<Leased>, cx: &mut Context<'_>) -> Poll<Polled> {
+        let lease = &mut leased.lease;
         let polled = match self.second.take() {
             Some(frame) => Poll::Ready(Some(*frame)),
             // A handler's stream may make calls of its own, which belong to the same request.
             None => frame::Frame::detached(lease.context().clone()).enter(|| self.poll_rest(cx)),
         };
+        #[cfg(feature = "grpc")]
+        if leased.ending.is_some() {
+            return self.towards_trailers(leased, polled, cx);
+        }
         match &polled {
-            Poll::Ready(Some(Err(_))) => lease.fail(&Outcome::failure(Class::Transient)),
+            Poll::Ready(Some(Err(_))) => lease.break_off(),
             Poll::Ready(None) => {}
             Poll::Ready(Some(Ok(_))) | Poll::Pending => {
                 if let Poll::Ready(error) = lease.poll_interrupted(polled.is_pending(), cx) {
                     self.rest = None;
                     return Poll::Ready(Some(Err(error.into())));
                 }
-                self.lease = self.rest.is_some().then_some(lease);
+                self.lease = self.rest.is_some().then_some(leased);
             }
         }
         polled
@@ -135,7 +166,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
 
     #[inline]
     fn is_end_stream(&self) -> bool {
-        self.first.is_empty() && self.second.is_none() && self.rest.is_none()
+        self.first.is_empty()
+            && self.second.is_none()
+            && self.rest.is_none()
+            && self.lease.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -145,7 +179,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         let rest = match &self.rest {
             Some(rest) => rest.size_hint(),
             // An exact size would have HTTP/1 drop the trailers, or pass off a broken body as whole.
-            None if self.second.is_some() && second.is_none_or(Frame::is_trailers) => {
+            None if self.lease.is_some()
+                || (self.second.is_some() && second.is_none_or(Frame::is_trailers)) =>
+            {
                 SizeHint::new()
             }
             None => SizeHint::with_exact(0),

@@ -1,0 +1,120 @@
+//! What a body needs for gRPC, whose outcome is in its trailers.
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame};
+
+use super::{Leased, Polled, ResponseBody};
+use crate::engine::Lease;
+use crate::{BoxError, Error};
+
+/// Has the last word on a streaming body: it settles the lease and makes the last frame.
+pub(crate) trait Ending: Send + Sync {
+    fn end(&self, lease: &Lease, end: End) -> Result<HeaderMap, BoxError>;
+}
+
+pub(crate) enum End {
+    /// Empty if the body ended without any.
+    Trailers(HeaderMap),
+    Broken(BoxError),
+    /// The deadline passed, or the call was cancelled.
+    Interrupted(Error),
+}
+
+impl<B> ResponseBody<B> {
+    pub(crate) fn of_trailers(trailers: HeaderMap) -> Self {
+        Self {
+            second: Some(Box::new(Ok(Frame::trailers(trailers)))),
+            ..Self::default()
+        }
+    }
+
+    /// Whether data has been read ahead.
+    pub(crate) fn has_data(&self) -> bool {
+        !self.first.is_empty()
+    }
+
+    /// The trailers, if they have been read ahead.
+    pub(crate) fn trailers(&self) -> Option<&HeaderMap> {
+        self.second.as_deref()?.as_ref().ok()?.trailers_ref()
+    }
+
+    pub(crate) fn trailers_mut(&mut self) -> Option<&mut HeaderMap> {
+        self.second.as_deref_mut()?.as_mut().ok()?.trailers_mut()
+    }
+
+    pub(crate) fn is_lent(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    /// Only a body that has been [lent](Self::lend) a lease has an ending.
+    pub(crate) fn end_with(&mut self, ending: impl Ending + 'static) {
+        if let Some(leased) = &mut self.lease {
+            leased.ending = Some(Box::new(ending));
+        }
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
+    /// Reads ahead until there is data, or the body has ended without any.
+    pub(crate) fn poll_begun(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.read_ahead(cx);
+        if self.has_data() || self.trailers().is_some() {
+            return Poll::Ready(Ok(()));
+        }
+        // What is left is an error or an empty frame.
+        let was_empty = self
+            .second
+            .take()
+            .map(|frame| *frame)
+            .transpose()?
+            .is_some();
+        if self.rest.is_none() {
+            return Poll::Ready(Ok(()));
+        }
+        if was_empty {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    /// Passes data on, and gives whatever ends the body to its [`Ending`].
+    pub(super) fn towards_trailers(
+        &mut self,
+        mut leased: Box<Leased>,
+        polled: Poll<Polled>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Polled> {
+        let end = match polled {
+            Poll::Ready(Some(Err(error))) => End::Broken(error),
+            Poll::Ready(None) => End::Trailers(HeaderMap::new()),
+            Poll::Ready(Some(Ok(frame))) if frame.is_trailers() => {
+                let trailers = frame.into_trailers().unwrap_or_default();
+                // A success after the deadline is not returned as one.
+                match leased.lease.poll_interrupted(false, cx) {
+                    Poll::Ready(error)
+                        if crate::grpc::status::code(&trailers) == Some(tonic::Code::Ok) =>
+                    {
+                        End::Interrupted(error)
+                    }
+                    _ => End::Trailers(trailers),
+                }
+            }
+            _ => match leased.lease.poll_interrupted(polled.is_pending(), cx) {
+                Poll::Ready(error) => End::Interrupted(error),
+                Poll::Pending => {
+                    self.lease = Some(leased);
+                    return polled;
+                }
+            },
+        };
+        self.rest = None;
+        let last = leased
+            .ending
+            .as_ref()
+            .map(|ending| ending.end(&leased.lease, end));
+        Poll::Ready(last.map(|last| last.map(Frame::trailers)))
+    }
+}
