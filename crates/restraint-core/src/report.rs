@@ -57,7 +57,8 @@ words! {
         Owned = "owned",
         /// Failures of its class are never retried.
         NotRetryable = "not-retryable",
-        /// Its body was too large to keep for a second attempt.
+        /// Its body was too large to keep for a second attempt, or a part of its response had
+        /// already reached the caller.
         NotReplayable = "not-replayable",
         /// It may have taken effect and is not safe to repeat.
         Ambiguous = "ambiguous",

@@ -192,7 +192,7 @@ pub(crate) fn explain(stop: Option<Stop>) -> &'static str {
         Some(Stop::Shed) => "was shed to limit load",
         Some(Stop::Owned) => "failed and a caller owns its retries",
         Some(Stop::NotRetryable) => "failed in a way that a retry can't mend",
-        Some(Stop::NotReplayable) => "failed and its body was too large to send again",
+        Some(Stop::NotReplayable) => "failed and can't be sent again",
         Some(Stop::Ambiguous) => "failed but may have taken effect",
         _ => "failed",
     }

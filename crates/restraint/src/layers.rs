@@ -43,6 +43,12 @@ macro_rules! layer {
             pub fn http_layer(&self) -> crate::http::ClientLayer<Self> {
                 crate::http::ClientLayer::new(Arc::clone(&self.engine))
             }
+
+            /// The same layer, sharing its state, for services that send gRPC requests.
+            #[cfg(feature = "grpc")]
+            pub fn grpc_layer(&self) -> crate::grpc::ClientLayer<Self> {
+                crate::grpc::ClientLayer::new(&self.engine)
+            }
         }
 
         impl<S> tower_layer::Layer<S> for $name {

@@ -40,8 +40,8 @@ words! {
 }
 
 settings! {
-    /// Capped exponential backoff with full jitter: each delay is drawn evenly from zero up to a
-    /// ceiling that grows with each attempt.
+    /// Capped exponential backoff with jitter: by default each delay is drawn evenly from zero up
+    /// to a ceiling that grows with each attempt.
     pub struct Backoff {
         /// The ceiling of the first delay. 50 ms by default.
         #[format = "format::duration"]
@@ -51,6 +51,8 @@ settings! {
         cap: Duration = Duration::from_secs(2),
         /// How much the ceiling grows each time. 2 by default.
         multiplier: f64 = 2.0,
+        /// The share of the ceiling that is left to chance, from 0 to 1. 1 by default.
+        jitter: f64 = 1.0,
     }
 }
 
@@ -58,10 +60,16 @@ impl Backoff {
     /// The delay after attempt number `attempt`, given a random `jitter` from 0 to 1.
     pub fn delay(&self, attempt: u32, jitter: f64) -> Duration {
         let growth = self.multiplier.powf(attempt.saturating_sub(1).into());
-        scale(scale(self.base, growth).min(self.cap), jitter).min(self.cap)
+        let share = 1.0 - self.jitter + self.jitter * jitter;
+        scale(scale(self.base, growth).min(self.cap), share).min(self.cap)
     }
 
     pub(super) fn validate(&self) -> Result<(), InvalidPolicy> {
+        ensure(
+            (0.0..=1.0).contains(&self.jitter),
+            "backoff.jitter",
+            "must be from 0 to 1",
+        )?;
         ensure(
             self.multiplier.is_finite() && self.multiplier > 0.0,
             "backoff.multiplier",

@@ -14,7 +14,6 @@ use super::hold::Hold;
 use super::{Engine, Exchange};
 use crate::context::Cancelled;
 use crate::error::Origin;
-use crate::policy::Release;
 use crate::{Class, Context, Error, Report, Stop, clock, lock};
 
 /// Dropping it counts as a success: the response had begun well, and its reader left.
@@ -59,18 +58,7 @@ impl<X: Exchange> Core<X, X::Response> {
             .map_or(&self.course.context, |state| &state.frame.context)
             .clone();
         let hold = success.map(|state| {
-            // A probe that streams for an hour must not keep the breaker half-open for as long.
-            if state.hold.ticket.is_some_and(|ticket| ticket.is_probe()) {
-                state.hold.return_ticket(engine, Health::Well, now, now);
-            }
-            if engine
-                .policy
-                .admission
-                .as_ref()
-                .is_some_and(|admission| admission.release == Release::Headers)
-            {
-                state.hold.return_permit(engine, Health::Well, now, now);
-            }
+            state.hold.begin_streaming(engine, now, now);
             let hold = std::mem::take(&mut state.hold);
             state.hold.started = hold.started;
             hold

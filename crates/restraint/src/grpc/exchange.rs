@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Uri};
 use http_body::Body;
-use restraint_core::Outcome;
+use restraint_core::{Moment, Outcome};
 use tonic::{Code, Status};
 use tower_service::Service;
 use tracing::field::Empty;
@@ -141,9 +141,13 @@ where
     fn progress(&self) -> Progress {
         match self.request.upload.progress() {
             Progress::CallerFailed => Progress::CallerFailed,
-            _ if lock(&self.track).answered_at.is_some() => Progress::Answered,
+            _ if self.answered_at().is_some() => Progress::Answered,
             upload => upload,
         }
+    }
+
+    fn answered_at(&self) -> Option<Moment> {
+        lock(&self.track).answered_at
     }
 
     fn judge(&self, engine: &Engine, reply: &Reply<B>) -> Outcome {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use tower_layer::Layer;
 
 use super::Client;
+use crate::Dependency;
 use crate::engine::Engine;
 use crate::http::RequestBody;
-use crate::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, Dependency, RetryLayer};
 
 /// Applies the layer or stack `K` to services that send gRPC requests whose body is an `Up`.
 pub struct ClientLayer<K = Dependency, Up = tonic::body::Body> {
@@ -15,7 +15,7 @@ pub struct ClientLayer<K = Dependency, Up = tonic::body::Body> {
 }
 
 impl<K, Up> ClientLayer<K, Up> {
-    fn new(engine: &Arc<Engine>) -> Self {
+    pub(crate) fn new(engine: &Arc<Engine>) -> Self {
         Self {
             engine: Arc::clone(engine),
             types: PhantomData,
@@ -43,23 +43,3 @@ impl<K, Up> Clone for ClientLayer<K, Up> {
 }
 
 opaque_debug!(ClientLayer<K, Up>);
-
-macro_rules! grpc_layer {
-    ($($layer:ident),+) => {$(
-        impl $layer {
-            /// The same layer, sharing its state, for services that send gRPC requests.
-            pub fn grpc_layer(&self) -> ClientLayer<Self> {
-                ClientLayer::new(&self.engine)
-            }
-        }
-    )+};
-}
-
-grpc_layer!(
-    AdmissionLayer,
-    BreakerLayer,
-    BudgetLayer,
-    DeadlineLayer,
-    Dependency,
-    RetryLayer
-);

@@ -110,9 +110,12 @@ fn method(entry: &Field<'_>, base: &Dependency) -> Result<Method, InvalidService
 fn retry(retries: &Field<'_>, policy: &mut Policy) -> Result<Codes, InvalidServiceConfig> {
     policy.attempts = attempts(retries)?;
     policy.hedge = None;
+    // A6 draws each delay from 0.8 to 1.2 times its backoff: the top third of a higher ceiling.
+    let ceiling = |key| Ok(retries.required(key)?.positive_duration()? * 6 / 5);
     policy.backoff = Backoff::default()
-        .base(retries.required("initialBackoff")?.positive_duration()?)
-        .cap(retries.required("maxBackoff")?.positive_duration()?)
+        .base(ceiling("initialBackoff")?)
+        .cap(ceiling("maxBackoff")?)
+        .jitter(1.0 / 3.0)
         .multiplier(retries.required("backoffMultiplier")?.positive_number()?);
     let listed = retries.required("retryableStatusCodes")?;
     let codes = listed.codes()?;
