@@ -175,7 +175,7 @@ impl Admission {
                 return Turn::Admitted;
             }
             if self.state.load(Acquire) as u32 >= self.limit.load(Relaxed) {
-                self.adapt(inner, |adaptive| adaptive.blocked(now));
+                self.adapt(inner, |adaptive| adaptive.blocked(latest_start, now));
             }
             if now >= latest_start || self.next_start(inner, rank) > latest_start {
                 return inner.refuse();

@@ -107,6 +107,7 @@ pub(super) fn pacing() -> Scenario {
             for quota in QUOTAS {
                 values.extend(throttling(pacer, quota, 120, seed).await);
             }
+            values.push(throttling(pacer, Event::ThrottlesSome(0.3), 120, seed).await[0] / 3.0);
             Sample::from(values)
         })
     };
@@ -122,6 +123,7 @@ pub(super) fn pacing() -> Scenario {
         columns: ["no hint", "with a hint"]
             .into_iter()
             .flat_map(columns)
+            .chain([Column::high("no quota, 30% throttled: succeed, %", 1)])
             .collect(),
         rows: pacers.map(row).into(),
         plot: None,

@@ -5,6 +5,7 @@ use restraint::policy::Hedge;
 use super::harness::Times::{Exponential, Steady};
 use super::hedging::{Hedger, tail};
 use super::overload::{SMALL, Shape, after_drop, goodput, shed};
+use super::pacing::{Pacer, QUOTAS, throttling};
 use super::priorities::{by_priority, by_tenant};
 use super::stacks::{Caller, Gate};
 use super::{breakers, failures, outage};
@@ -68,8 +69,7 @@ async fn a_healthy_service_sheds_next_to_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn critical_work_and_reconciliation_get_through_overload() {
-    {
-        let gate = Gate::Fixed;
+    for gate in [Gate::Fixed, Gate::Adaptive] {
         let values = by_priority(gate, BRIEF, SEED).await.values;
         assert!(
             values[0] >= 99.0 && values[1] >= 99.0,
@@ -133,6 +133,19 @@ async fn hedging_cuts_the_tail_for_few_extra_calls() {
         hedged[1] * 5.0 <= unhedged[1] && hedged[2] <= 5.0,
         "{hedged:?} against {unhedged:?}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn pacing_keeps_callers_near_a_quota_that_they_were_not_told() {
+    for quota in QUOTAS {
+        let [goodput, throttled] =
+            throttling(Pacer::Caller(Caller::Defaults), quota.clone(), 30, SEED).await;
+        assert!(
+            goodput >= 80.0 && throttled <= 15.0,
+            "{goodput}, {throttled} for {quota:?}"
+        );
+        assert!(throttling(Pacer::Unpaced, quota, 30, SEED).await[1] > 50.0);
+    }
 }
 
 #[test]

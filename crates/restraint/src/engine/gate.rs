@@ -154,8 +154,7 @@ impl Gate {
             Step::Booked(latest) => (true, latest),
             _ => (
                 false,
-                self.latest_start(engine, course, now)
-                    .min(now + pacer.max_delay()),
+                pacer.latest_slot(now, self.latest_start(engine, course, now)),
             ),
         };
         let slot = pacer.reserve(booked, now, latest);

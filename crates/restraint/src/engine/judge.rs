@@ -116,7 +116,7 @@ impl<X: Exchange> Core<X, X::Response> {
         if K::RETRY
             && let Some(pacer) = &engine.pacer
         {
-            pacer.record(outcome, started, now);
+            pacer.record(outcome, now);
         }
     }
 

@@ -10,53 +10,15 @@
 //! knee. If the baseline was right or too low, the probe reads the true one. If it was too high,
 //! the probe reads a quarter less. Errors therefore shrink, and never add up.
 
+mod tuning;
 mod window;
 
-use std::time::Duration;
-
+pub(super) use tuning::FIRST_LIMIT;
+use tuning::*;
 use window::Window;
 
 use super::Usage;
 use crate::{Health, Moment};
-
-pub(super) const FIRST_LIMIT: u32 = 16;
-const MAX_LIMIT: u32 = 100_000;
-/// What is left of the limit while no call is answered.
-const BACKOFF_LIMIT: u32 = 4;
-/// Permits on top of every target, which keep a service with few slots fed.
-const SPARE: f64 = 2.0;
-
-// The limit as a multiple of the knee: normally, while no queue shows, and during a probe.
-const GAIN: f64 = 1.5;
-const CLIMBING_GAIN: f64 = 3.0;
-const PROBE_GAIN: f64 = 0.75;
-/// A probe that reads less than this share of the baseline may have met a queue itself.
-const STILL_QUEUEING: f64 = 0.8;
-/// The least share of the limit that a probe leaves, so that it still gathers answers.
-const DEEPEST_PROBE: f64 = 0.25;
-
-// Latency as a multiple of the baseline: from where a queue shows, and where it is far too long.
-const QUEUEING: f64 = 1.2;
-const SWAMPED: f64 = 4.0;
-/// Throughput that grows by this factor in a window shows that the knee is not reached yet.
-const RISE: f64 = 1.15;
-/// Throughput below this share of its recent best puts the baseline in doubt.
-const SLUMP: f64 = 0.6;
-
-// How exactly latency is measured, normally and during a probe.
-const ERROR: f64 = 0.15;
-const PROBE_ERROR: f64 = 0.08;
-
-/// The time between routine probes, as a multiple of the time that the last one took.
-const PROBE_SPACING: u32 = 30;
-/// Windows in a row at the limit that count as overload even if little is refused.
-const TIGHT_WINDOWS: u32 = 4;
-/// Overloaded windows in a row before a probe, which would make a mere burst worse.
-const WINDOWS_BEFORE_PROBE: u32 = 3;
-/// Windows that throughput is averaged over.
-const SMOOTHING: u32 = 4;
-/// A stall is at least this long, and at least this many baselines.
-const STALL: (Duration, f64) = (Duration::from_secs(1), 10.0);
 
 /// The state behind [`Limit::Adaptive`](crate::policy::Limit::Adaptive). Times are in seconds.
 #[derive(Debug)]
@@ -64,6 +26,10 @@ pub(super) struct Adaptive {
     limit: u32,
     /// It errs on the high side, since a limit a little too high costs least.
     baseline: Option<f64>,
+    /// Whether the baseline may include a long queue, and so be several times too high.
+    is_suspect: bool,
+    /// How long the last work that found no permit could wait.
+    patience: f64,
     window: Window,
     overload: Overload,
     tight_windows: u32,
@@ -110,6 +76,8 @@ impl Adaptive {
         Self {
             limit: FIRST_LIMIT,
             baseline: None,
+            is_suspect: false,
+            patience: f64::INFINITY,
             window: Window::default(),
             overload: Overload::default(),
             tight_windows: 0,
@@ -131,7 +99,8 @@ impl Adaptive {
 
     /// Notes work that found no permit. If none has come back for long, they are held by calls
     /// that outlast all those measured so far, and only a higher limit brings new measurements.
-    pub(super) fn blocked(&mut self, now: Moment) {
+    pub(super) fn blocked(&mut self, latest_start: Moment, now: Moment) {
+        self.patience = latest_start.since(now).as_secs_f64();
         let waited = now.since(*self.blocked_since.get_or_insert(now));
         if waited >= STALL.0 && waited.as_secs_f64() >= STALL.1 * self.baseline.unwrap_or(0.0) {
             self.blocked_since = Some(now);
@@ -148,11 +117,10 @@ impl Adaptive {
         }
         if let Some(probe) = self.probe.as_mut().filter(|probe| probe.settling > 0) {
             probe.settling -= 1;
-            self.window = Window::opened_at(now);
+            self.window = Window::after(in_flight, now);
             return;
         }
-        self.window.add(usage, in_flight, now);
-        self.window.had_slack |= in_flight < self.limit;
+        self.window.add(usage, in_flight, self.limit, now);
         // A probe that reads far above the baseline has its answer, and need not be exact.
         let is_close = |baseline| self.probe.is_some() && self.window.latency() < 2.0 * baseline;
         let error = if self.baseline.is_some_and(is_close) {
@@ -163,21 +131,14 @@ impl Adaptive {
         if !self.window.is_complete(error) {
             return;
         }
-        let window = std::mem::replace(&mut self.window, Window::opened_at(now));
+        let window = std::mem::replace(&mut self.window, Window::after(in_flight, now));
         let probe_next = match self.probe.take() {
             _ if window.answers() == 0 => return self.back_off(&window, in_flight),
             Some(probe) => self.end_probe(&probe, &window, now),
             None => self.steer(&window, now),
         };
         if let Some(throughput) = probe_next {
-            let limit = f64::from(self.limit);
-            let probed = self.knee(throughput, &window) * PROBE_GAIN;
-            self.set_limit(probed.max(limit * DEEPEST_PROBE).min(limit));
-            self.probe = Some(Probe {
-                began: now,
-                throughput,
-                settling: in_flight.saturating_sub(1),
-            });
+            self.begin_probe(throughput, &window, in_flight.saturating_sub(1), now);
         }
     }
 
@@ -185,6 +146,7 @@ impl Adaptive {
     fn steer(&mut self, window: &Window, now: Moment) -> Option<f64> {
         let overloaded = self.is_overloaded(window);
         let (latency, bound) = (window.latency(), window.latency_bound());
+        let is_first = self.baseline.is_none();
         let baseline = match self.baseline {
             Some(baseline) if bound * margin(window) >= baseline => baseline,
             _ => {
@@ -202,7 +164,13 @@ impl Adaptive {
             self.set_limit(roomy.max(FIRST_LIMIT.into()).min(self.limit.into()));
         }
         if latency < baseline * QUEUEING || !overloaded {
-            let climbs = bound < baseline * QUEUEING && (window.had_slack || is_rising);
+            let is_safe = window.had_slack() || self.may_climb();
+            if !is_safe && (is_first || self.is_suspect) {
+                self.is_suspect = true;
+                return Some(window.throughput());
+            }
+            let climbs =
+                is_safe && bound < baseline * QUEUEING && (window.had_slack() || is_rising);
             let target = if climbs { roomy } else { knee * GAIN + SPARE };
             self.overload = Overload::default();
             self.set_limit(target.max(self.limit.into()));
@@ -211,16 +179,29 @@ impl Adaptive {
         if self.overload.add(window) {
             self.next_probe = now;
         }
-        let Overload {
-            windows,
-            throughput,
-            ..
-        } = self.overload;
+        // While the baseline is in doubt the limit holds, or a slower service would be throttled.
+        let throughput = self.overload.throughput;
         if now < self.next_probe {
             self.set_limit(self.knee(throughput, window) * GAIN + SPARE);
             return None;
         }
-        (windows >= WINDOWS_BEFORE_PROBE).then_some(throughput)
+        (self.overload.windows >= WINDOWS_BEFORE_PROBE).then_some(throughput)
+    }
+
+    fn begin_probe(&mut self, throughput: f64, window: &Window, settling: u32, now: Moment) {
+        let limit = f64::from(self.limit);
+        let gain = if self.is_suspect {
+            DEEP_PROBE_GAIN
+        } else {
+            PROBE_GAIN
+        };
+        let probed = self.knee(throughput, window) * gain;
+        self.set_limit(probed.max(limit * DEEPEST_PROBE).min(limit));
+        self.probe = Some(Probe {
+            began: now,
+            throughput,
+            settling,
+        });
     }
 
     /// Takes the probe's latency as the baseline. Returns a throughput if another must follow.
@@ -235,6 +216,7 @@ impl Adaptive {
                 return Some(throughput);
             }
             self.next_probe = now + now.since(probe.began).saturating_mul(PROBE_SPACING);
+            self.is_suspect = false;
         }
         self.overload = Overload::default();
         self.tight_windows = 0;
@@ -248,13 +230,15 @@ impl Adaptive {
     fn back_off(&mut self, window: &Window, in_flight: u32) {
         if window.failure_latency() > self.baseline.unwrap_or(0.0) / 2.0 {
             self.limit = self.limit.min(in_flight) / 4;
+            self.is_suspect |= !self.may_climb();
         }
         self.last_throughput = None;
+        self.overload = Overload::default();
         self.limit = self.limit.max(BACKOFF_LIMIT);
     }
 
     fn is_overloaded(&mut self, window: &Window) -> bool {
-        let is_tight = window.refused > 0 || !window.had_slack;
+        let is_tight = window.refused > 0 || !window.had_slack();
         self.tight_windows = if is_tight {
             TIGHT_WINDOWS.min(self.tight_windows + 1)
         } else {
@@ -263,6 +247,11 @@ impl Adaptive {
         let times_out = window.answers() < window.calls() / 2
             && window.failure_latency() > self.baseline.unwrap_or(0.0) * GAIN;
         times_out || self.tight_windows == TIGHT_WINDOWS || window.refused > window.calls() / 10
+    }
+
+    /// A climb past the knee multiplies latency, which must stay inside callers' deadlines.
+    fn may_climb(&self) -> bool {
+        self.baseline.unwrap_or(0.0) * CLIMBING_GAIN < self.patience
     }
 
     fn knee(&self, throughput: f64, window: &Window) -> f64 {

@@ -16,8 +16,11 @@ const MIN_LENGTH: Duration = Duration::from_millis(50);
 /// The calls that ended in one stretch of time. Times are in seconds.
 #[derive(Debug, Default)]
 pub(super) struct Window {
-    opened: Option<Moment>,
+    /// When a permit last came back, and whether any was still in use after that.
     latest: Moment,
+    is_busy: bool,
+    /// Idle time is left out, or the pauses between bursts would read as low capacity.
+    length: f64,
     answers: u32,
     answer_time: f64,
     answer_time_squared: f64,
@@ -27,25 +30,33 @@ pub(super) struct Window {
     failure_time: f64,
     /// The time for which permits were in use, by calls that have ended or not.
     permit_time: f64,
+    /// Calls that ended while a permit was unused.
+    slack_calls: u32,
     pub(super) refused: u32,
-    /// Whether a permit was ever seen unused.
-    pub(super) had_slack: bool,
 }
 
 impl Window {
-    pub(super) fn opened_at(now: Moment) -> Self {
+    /// The window that begins as one of `in_flight` permits comes back.
+    pub(super) fn after(in_flight: u32, now: Moment) -> Self {
         Self {
-            opened: Some(now),
             latest: now,
+            is_busy: in_flight > 1,
             ..Self::default()
         }
     }
 
     /// Adds a call that was one of `in_flight` when it gave its permit back.
-    pub(super) fn add(&mut self, usage: Usage, in_flight: u32, now: Moment) {
-        let since = self.latest.max(*self.opened.get_or_insert(usage.started));
-        self.permit_time += f64::from(in_flight) * now.since(since).as_secs_f64();
-        self.latest = since.max(now);
+    pub(super) fn add(&mut self, usage: Usage, in_flight: u32, limit: u32, now: Moment) {
+        self.slack_calls = self.slack_calls.saturating_add((in_flight < limit).into());
+        let since = if self.is_busy {
+            self.latest
+        } else {
+            self.latest.max(usage.started)
+        };
+        let busy_time = now.since(since).as_secs_f64();
+        self.length += busy_time;
+        self.permit_time += f64::from(in_flight) * busy_time;
+        (self.latest, self.is_busy) = (since.max(now), in_flight > 1);
         let took = usage.ended.since(usage.started).as_secs_f64();
         if usage.health == Health::Well {
             self.answers = self.answers.saturating_add(1);
@@ -65,15 +76,21 @@ impl Window {
             0 => self.failure_latency(),
             _ => self.timed_latency(),
         };
-        if self.length() < round_trip.max(MIN_LENGTH.as_secs_f64()) {
+        if self.length < round_trip.max(MIN_LENGTH.as_secs_f64()) {
             return false;
         }
         match self.calls() {
             calls if self.answers == 0 => calls >= MIN_FAILURES,
             ..MIN_CALLS => false,
             MAX_CALLS.. => true,
-            _ => self.length() >= round_trip * MAX_ROUND_TRIPS || self.error() <= error,
+            _ if self.failure_time > 2.0 * self.answer_time => true,
+            _ => self.length >= round_trip * MAX_ROUND_TRIPS || self.error() <= error,
         }
+    }
+
+    /// Whether permits were often unused.
+    pub(super) fn had_slack(&self) -> bool {
+        self.slack_calls > self.calls() / 4
     }
 
     pub(super) fn calls(&self) -> u32 {
@@ -91,7 +108,7 @@ impl Window {
     /// could explain. It needs the count in flight at all times, which is known only at the limit.
     pub(super) fn latency(&self) -> f64 {
         let timed = self.timed_latency();
-        if self.had_slack {
+        if self.had_slack() {
             return timed;
         }
         let in_answers = self.permit_time - self.failure_time - self.body_time;
@@ -125,7 +142,7 @@ impl Window {
 
     /// Answers a second.
     pub(super) fn throughput(&self) -> f64 {
-        f64::from(self.answers) / self.length()
+        f64::from(self.answers) / self.length
     }
 
     fn timed_latency(&self) -> f64 {
@@ -137,11 +154,6 @@ impl Window {
         let squared_mean = self.timed_latency().powi(2).max(f64::MIN_POSITIVE);
         let mean_square = mean(self.answer_time_squared, self.answers);
         (mean_square / squared_mean - 1.0).max(0.0).sqrt()
-    }
-
-    fn length(&self) -> f64 {
-        let opened = self.opened.unwrap_or(self.latest);
-        self.latest.since(opened).as_secs_f64()
     }
 }
 

@@ -106,6 +106,28 @@ fn the_limit_follows_capacity_down() {
 }
 
 #[test]
+fn the_pauses_between_bursts_are_not_taken_for_low_capacity() {
+    let admission = adaptive();
+    let mut admitted = 0;
+    for second in 0..60 {
+        let started = Moment::ZERO + Duration::from_secs(second);
+        admitted = (0..200).filter(|_| admission.try_admit(RANK)).count();
+        let ended = started + Duration::from_millis(20);
+        for _ in 0..admitted {
+            admission.release(
+                Usage {
+                    started,
+                    ended,
+                    health: Health::Well,
+                },
+                ended,
+            );
+        }
+    }
+    assert_eq!(admitted, 200);
+}
+
+#[test]
 fn quick_failures_are_not_taken_for_a_quick_service() {
     let mut model = Model::new(Limit::Adaptive, 100, 50, 1000);
     model.run(5);

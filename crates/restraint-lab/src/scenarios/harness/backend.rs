@@ -37,6 +37,8 @@ pub(crate) enum Event {
     Refuses(Range<u64>),
     /// This share of calls fails, after the usual work.
     Fails(f64),
+    /// This share of calls is throttled at any rate, as when some users are over their own quotas.
+    ThrottlesSome(f64),
     /// Each period has a quota of calls. The rest are throttled, with or without a hint.
     Throttles {
         quota: u32,
@@ -180,6 +182,10 @@ impl State {
     fn screen(&mut self, event: &Event, now: u64) -> Result<(), Fault> {
         match *event {
             Event::Refuses(ref outage) if outage.contains(&now) => Err(Fault::Failed),
+            Event::ThrottlesSome(share) if self.random.random_bool(share) => {
+                self.throttled += 1;
+                Err(Fault::Throttled(None))
+            }
             Event::Throttles {
                 quota,
                 period,

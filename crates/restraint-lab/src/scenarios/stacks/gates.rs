@@ -76,10 +76,10 @@ impl Gate {
             Self::Aimd => {
                 let aimd = Aimd::builder()
                     .initial_limit(slots)
-                    .max_limit(slots * 4)
-                    .decrease_factor(0.95);
+                    .max_limit(slots)
+                    .decrease_factor(0.99);
                 return limited(
-                    aimd.latency_threshold(model.time(6)).build().expect(VALID),
+                    aimd.latency_threshold(model.time(4)).build().expect(VALID),
                     backend,
                 );
             }

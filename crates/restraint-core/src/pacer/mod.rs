@@ -1,0 +1,215 @@
+//! Client pacing: all callers slow down to the rate that the dependency accepts.
+//!
+//! The pace is set from how many calls were accepted, and not cut at each throttle. Throttles come
+//! in runs, as at the end of a quota's period, and a cut for each would end far below the quota.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::policy::PacingPolicy;
+use crate::sync::{Mutex, lock};
+use crate::time::scale;
+use crate::{Moment, Outcome};
+
+/// A window ends once it is this long and has enough calls to judge by.
+const WINDOW: Duration = Duration::from_secs(1);
+const ENOUGH_CALLS: u32 = 10;
+/// The first may end this soon, if enough calls were accepted and no hint held the others.
+const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
+const LONGEST_WINDOW: Duration = Duration::from_secs(5);
+
+// Shares of a window's calls that were throttled: as good as none, enough to cut the pace, enough
+// to begin pacing, and so many that the dependency is plainly turning the whole client away.
+const FEW: f64 = 0.025;
+const TO_CUT: f64 = 0.08;
+const TO_BEGIN: f64 = 0.15;
+const MOST: f64 = 0.5;
+
+/// The pace as a multiple of the accepted rate.
+const HEADROOM: f64 = 1.03;
+/// How much the pace rises in a window with some throttles, but not too many.
+const CREEP: f64 = 1.01;
+/// How much the pace rises in the first second with few throttles. In the next it is that squared.
+const CALM_GROWTH: f64 = 1.05;
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+const NEGLIGIBLE_GAP: Duration = Duration::from_micros(10);
+/// Timers fire in whole milliseconds, so starts may bunch by this much.
+const TIMER_TICK: Duration = Duration::from_millis(1);
+
+/// If this many cuts in a row leave too many calls throttled, the dependency is limiting some of
+/// this client's users and not its rate. Slowing the rest is no help, so pacing rests for a while.
+const FUTILE_CUTS: u32 = 7;
+const REST: Duration = Duration::from_secs(60);
+
+/// Spaces out all the attempts to a dependency that is throttling some of them.
+#[derive(Debug)]
+pub struct Pacer {
+    policy: PacingPolicy,
+    /// False while there is nothing to remember, so that healthy calls take no lock.
+    alert: AtomicBool,
+    pace: Mutex<Pace>,
+}
+
+#[derive(Debug, Default)]
+struct Pace {
+    gap: Duration,
+    next_booking: Moment,
+    next_start: Moment,
+    window: Window,
+    /// Calls a second that were accepted in the window before.
+    accepted: f64,
+    calm_since: Moment,
+    cuts: u32,
+    rests_until: Moment,
+}
+
+#[derive(Debug, Default)]
+struct Window {
+    opened: Moment,
+    calls: u32,
+    throttled: u32,
+}
+
+impl Pacer {
+    /// A pacer that delays nothing yet.
+    pub fn new(policy: PacingPolicy) -> Self {
+        Self {
+            policy,
+            alert: AtomicBool::new(false),
+            pace: Mutex::default(),
+        }
+    }
+
+    /// Whether any throttle is remembered. If not, [`reserve`](Self::reserve) can be skipped.
+    #[inline]
+    pub fn is_alert(&self) -> bool {
+        self.alert.load(Relaxed)
+    }
+
+    /// The latest slot worth booking for an attempt that could start as late as `latest_start`.
+    /// While demand stays high every attempt waits that long, so it leaves some time to spare.
+    pub fn latest_slot(&self, now: Moment, latest_start: Moment) -> Moment {
+        now + self.policy.max_delay.min(latest_start.since(now) / 4 * 3)
+    }
+
+    /// Says when an attempt may start, or how far off that is if it is after `latest`.
+    ///
+    /// A later moment is a booking: ask again then with `booked`, since the pace may have slowed.
+    pub fn reserve(&self, booked: bool, now: Moment, latest: Moment) -> Result<Moment, Duration> {
+        let mut pace = lock(&self.pace);
+        pace.advance(self.policy.after, now);
+        if !booked || now + TIMER_TICK < pace.next_start {
+            let slot = pace.next_booking.max(pace.next_start).max(now);
+            if slot > latest.max(now) {
+                return Err(slot.since(now));
+            }
+            pace.next_booking = slot + pace.gap;
+            if slot > now {
+                return Ok(slot);
+            }
+        }
+        // Bookings made at another pace fall between the slots, so a late start is made up for.
+        pace.next_start = (pace.next_start + pace.gap).max(now - TIMER_TICK);
+        Ok(now)
+    }
+
+    /// The present gap between attempts.
+    pub fn gap(&self) -> Duration {
+        lock(&self.pace).gap
+    }
+
+    /// Learns from an attempt that has just ended.
+    #[inline]
+    pub fn record(&self, outcome: &Outcome, now: Moment) {
+        if outcome.is_rate_limit() || self.is_alert() {
+            self.count(outcome, now);
+        }
+    }
+
+    #[cold]
+    fn count(&self, outcome: &Outcome, now: Moment) {
+        let mut pace = lock(&self.pace);
+        pace.advance(self.policy.after, now);
+        if pace.gap.is_zero() && pace.window.throttled == 0 {
+            pace.window = Window {
+                opened: now,
+                ..Window::default()
+            };
+        }
+        pace.window.calls = pace.window.calls.saturating_add(1);
+        if outcome.is_rate_limit() && now >= pace.rests_until {
+            pace.window.throttled = pace.window.throttled.saturating_add(1);
+            let is_for_all =
+                pace.window.throttled >= self.policy.after && pace.window.share() > MOST;
+            if let Some(hint) = outcome.retry_after.filter(|_| is_for_all) {
+                let resume = now + hint.min(self.policy.max_delay);
+                pace.next_start = pace.next_start.max(resume);
+                pace.calm_since = pace.calm_since.max(resume);
+            }
+        }
+        let remembers = !pace.gap.is_zero() || pace.window.throttled > 0 || pace.next_start > now;
+        self.alert.store(remembers, Relaxed);
+    }
+}
+
+impl Window {
+    fn share(&self) -> f64 {
+        f64::from(self.throttled) / f64::from(self.calls.max(1))
+    }
+}
+
+impl Pace {
+    /// Ends the window if it is due, and sets the pace from it.
+    fn advance(&mut self, enough_throttles: u32, now: Moment) {
+        let age = now.since(self.window.opened);
+        let was_held = self.calm_since > self.window.opened;
+        let (shortest, calls) = if self.gap.is_zero() && age < WINDOW && !was_held {
+            (SHORTEST_WINDOW, self.window.calls - self.window.throttled)
+        } else {
+            (WINDOW, self.window.calls)
+        };
+        if age < shortest || (age < LONGEST_WINDOW && calls < ENOUGH_CALLS) {
+            return;
+        }
+        let window = std::mem::replace(
+            &mut self.window,
+            Window {
+                opened: now,
+                ..Window::default()
+            },
+        );
+        // The window's calls may have come long ago, with silence since.
+        let length = age.min(LONGEST_WINDOW);
+        let accepted = f64::from(window.calls - window.throttled) / length.as_secs_f64();
+        let accepted_before = std::mem::replace(&mut self.accepted, accepted);
+        let share = window.share();
+        if share > FEW {
+            self.calm_since = self.calm_since.max(window.opened + length);
+        }
+        let too_many = if self.gap.is_zero() { TO_BEGIN } else { TO_CUT };
+        if share > too_many && window.throttled >= enough_throttles {
+            // A window that straddles two periods of a quota may see too little of either.
+            let pace = accepted.max(accepted_before) * HEADROOM;
+            self.gap = scale(Duration::from_secs(1), pace.recip()).min(LONGEST_GAP);
+            self.cuts += u32::from(share < MOST);
+        } else {
+            self.gap = scale(self.gap, CREEP.recip());
+            self.cuts = self.cuts.saturating_sub(1);
+        }
+        // Slowly at first, since the quota is probably just above; then ever faster.
+        let calm = now.since(self.calm_since).as_secs_f64();
+        let growth = CALM_GROWTH.powf(calm * age.as_secs_f64().min(calm));
+        self.gap = scale(self.gap, growth.recip());
+        if self.cuts == FUTILE_CUTS {
+            *self = Self {
+                rests_until: now + REST,
+                ..Self::default()
+            };
+        } else if self.gap < NEGLIGIBLE_GAP {
+            self.gap = Duration::ZERO;
+        }
+    }
+}
+
+#[cfg(all(test, not(restraint_loom)))]
+mod tests;
