@@ -10,6 +10,7 @@ use crate::context::frame;
 use crate::engine::Lease;
 use crate::error::{Origin, find};
 use crate::http::body::{End, Ending};
+use crate::http::transport::is_callers_doing;
 use crate::{BoxError, Class, Context, Effect, Error, Report, Stop};
 
 pub(super) struct ClientEnding {
@@ -55,7 +56,9 @@ impl ClientEnding {
             replayable: false,
         };
         let stop = interruption
-            .or(failure.stop.filter(|stop| *stop == Stop::Deadline))
+            .or(failure
+                .stop
+                .filter(|stop| matches!(stop, Stop::Deadline | Stop::Cancelled)))
             .or_else(|| ledger.objection(&failure, &lease.engine().policy, room));
         let report = ledger.give_up(stop.unwrap_or(Stop::NotReplayable));
         let report = report
@@ -103,7 +106,9 @@ impl Ending for ClientEnding {
                 Ok(trailers)
             }
             End::Broken(error) => {
-                lease.break_off();
+                if !is_callers_doing(&*error) {
+                    lease.break_off();
+                }
                 let failure = find::<Error>(&*error).map_or(transient, Error::outcome);
                 Err(self.error(lease, failure, None, Some(error)))
             }

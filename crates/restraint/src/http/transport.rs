@@ -5,8 +5,8 @@ use std::fmt;
 
 use restraint_core::Outcome;
 
-use crate::error::chain;
-use crate::{Class, Effect};
+use crate::error::{chain, find};
+use crate::{Class, Effect, Error, Stop};
 
 /// Marks a response, or wraps an error, that came after a redirect. The first server has had the
 /// request by then, so nothing that a later one says or fails to do proves no effect.
@@ -41,6 +41,17 @@ pub(crate) fn classify(error: &(dyn StdError + 'static)) -> Option<Outcome> {
             .any(is_transport)
             .then_some(Outcome::failure(Class::Transient))
     })
+}
+
+/// Whether a response broke off because its caller cancelled it, or broke its own request body.
+pub(crate) fn is_callers_doing(error: &(dyn StdError + 'static)) -> bool {
+    #[cfg(feature = "hyper")]
+    if find::<h2::Error>(error)
+        .is_some_and(|error| error.is_reset() && !error.is_remote() && !error.is_library())
+    {
+        return true;
+    }
+    find::<Error>(error).is_some_and(|error| error.report().stop() == Some(Stop::Cancelled))
 }
 
 /// The outcome of a request whose connection could not be made.

@@ -11,6 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 #[cfg(feature = "grpc")]
 pub(crate) use trailers::{End, Ending};
 
+use super::transport::is_callers_doing;
 use crate::BoxError;
 use crate::context::frame;
 use crate::engine::Lease;
@@ -131,6 +132,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
             return self.towards_trailers(leased, polled, cx);
         }
         match &polled {
+            Poll::Ready(Some(Err(error))) if is_callers_doing(&**error) => {}
             Poll::Ready(Some(Err(_))) => lease.break_off(),
             Poll::Ready(None) => {}
             Poll::Ready(Some(Ok(_))) | Poll::Pending => {

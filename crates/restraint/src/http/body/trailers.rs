@@ -5,9 +5,11 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
+use tonic::Code;
 
 use super::{Leased, Polled, ResponseBody};
 use crate::engine::Lease;
+use crate::grpc::status;
 use crate::{BoxError, Error};
 
 /// Has the last word on a streaming body: it settles the lease and makes the last frame.
@@ -87,28 +89,18 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
         polled: Poll<Polled>,
         cx: &mut Context<'_>,
     ) -> Poll<Polled> {
-        let end = match polled {
-            Poll::Ready(Some(Err(error))) => End::Broken(error),
-            Poll::Ready(None) => End::Trailers(HeaderMap::new()),
-            Poll::Ready(Some(Ok(frame))) if frame.is_trailers() => {
-                let trailers = frame.into_trailers().unwrap_or_default();
-                // A success after the deadline is not returned as one.
-                match leased.lease.poll_interrupted(false, cx) {
-                    Poll::Ready(error)
-                        if crate::grpc::status::code(&trailers) == Some(tonic::Code::Ok) =>
-                    {
-                        End::Interrupted(error)
-                    }
-                    _ => End::Trailers(trailers),
-                }
+        let is_unanswered = matches!(polled, Poll::Pending | Poll::Ready(Some(Err(_))));
+        let end = match (leased.lease.poll_interrupted(is_unanswered, cx), polled) {
+            (Poll::Ready(error), polled) if !is_real_failure(&polled) => End::Interrupted(error),
+            (_, Poll::Ready(Some(Err(error)))) => End::Broken(error),
+            (_, Poll::Ready(None)) => End::Trailers(HeaderMap::new()),
+            (_, Poll::Ready(Some(Ok(frame)))) if frame.is_trailers() => {
+                End::Trailers(frame.into_trailers().unwrap_or_default())
             }
-            _ => match leased.lease.poll_interrupted(polled.is_pending(), cx) {
-                Poll::Ready(error) => End::Interrupted(error),
-                Poll::Pending => {
-                    self.lease = Some(leased);
-                    return polled;
-                }
-            },
+            (_, polled) => {
+                self.lease = Some(leased);
+                return polled;
+            }
         };
         self.rest = None;
         let last = leased
@@ -117,4 +109,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
             .map(|ending| ending.end(&leased.lease, end));
         Poll::Ready(last.map(|last| last.map(Frame::trailers)))
     }
+}
+
+/// Once time is up, a success is too late and a reset or cancellation is only an echo of that.
+fn is_real_failure(polled: &Poll<Polled>) -> bool {
+    let Poll::Ready(Some(Ok(frame))) = polled else {
+        return false;
+    };
+    let code = frame.trailers_ref().and_then(status::code);
+    !matches!(code, None | Some(Code::Ok | Code::Cancelled))
 }
