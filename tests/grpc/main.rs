@@ -7,8 +7,13 @@
     reason = "a panic here fails the test that called"
 )]
 
+mod chains;
+mod config;
+mod grpcio;
 mod hints;
+mod relay;
 mod rpc;
 mod server;
 mod streams;
 mod unary;
+mod wire;
