@@ -1,5 +1,6 @@
 //! The measurements that the manual quotes. Run them in a release build.
 
+mod overhead;
 mod scenarios;
 
 use std::process::ExitCode;
@@ -9,12 +10,15 @@ use clap::Parser;
 /// Scenarios and benchmarks that measure restraint against its peers.
 #[derive(Debug, Parser)]
 enum Command {
+    /// What a call costs, in time, instructions and allocations.
+    Overhead(overhead::Args),
     /// Overload and outages in simulated time: prints the tables and draws the plots.
     Scenarios(scenarios::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Overhead(args) => overhead::run(&args),
         Command::Scenarios(args) => scenarios::run(&args),
     };
     match result {
