@@ -55,8 +55,7 @@ impl<I> Call<I> {
     /// It is the same for every attempt and check of this step, and differs between steps, turns
     /// of a loop, and generations.
     pub fn idempotency_key(&self) -> String {
-        let Ticket { run, step, .. } = &self.ticket;
-        format!("{:014x}-{step}-{}", run.nonce, run.steps[*step].turns)
+        self.ticket.run.idempotency_key(self.ticket.step)
     }
 
     /// A number below 2⁵³ that is greater than that of every earlier call of this run.

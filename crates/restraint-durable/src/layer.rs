@@ -21,6 +21,23 @@ type Stamp<Req> = Arc<dyn Fn(Call<Req>) -> Req + Send + Sync>;
 ///
 /// The layer is made from a [`Job`] that has one [`Step::service`], which stands for the service
 /// that it wraps. The request is the run's input.
+///
+/// ```
+/// use restraint::{BoxError, Dependency};
+/// use restraint_durable::{DurableLayer, Job, Step, Store};
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+/// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+/// # let dir = tempfile::tempdir()?;
+/// # let store = Store::open(dir.path().join("runs.db")).await?;
+/// let mail = Dependency::builder("mail").build()?;
+/// let welcome = Job::builder(&store, "welcome").step(Step::service("send", &mail)).build()?;
+/// let once = ServiceBuilder::new()
+///     .layer(DurableLayer::new(welcome, |user: &u64| format!("welcome-{user}"))?)
+///     .service_fn(async |user: u64| Ok::<_, BoxError>(format!("sent to {user}")));
+/// assert_eq!(once.oneshot(7).await?, "sent to 7");
+/// # Ok(()) }
+/// ```
 pub struct DurableLayer<Req, Res> {
     job: Job<Req, Res>,
     identify: Identify<Req>,

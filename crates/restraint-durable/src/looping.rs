@@ -22,6 +22,53 @@ const MAX_REFUSALS: usize = 100;
 ///
 /// Its methods must do no I/O and may be called again on the same state. Whatever touches the
 /// world, asking a model included, is an action.
+///
+/// ```
+/// use std::ops::ControlFlow;
+///
+/// use restraint::loops::{Budget, LoopPolicy, Outcome};
+/// use restraint::{BoxError, Dependency};
+/// use restraint_durable::{Call, Job, Loop, Step, Store};
+/// use serde::{Deserialize, Serialize};
+///
+/// /// Follows links until a page has none.
+/// #[derive(Serialize, Deserialize)]
+/// struct Crawl(Option<u32>);
+///
+/// impl Loop for Crawl {
+///     type Input = u32;
+///     type Action = u32;
+///     type Answer = Option<u32>;
+///     type Output = ();
+///
+///     fn start(page: u32) -> Self {
+///         Self(Some(page))
+///     }
+///
+///     fn next(&self) -> ControlFlow<(), u32> {
+///         self.0.map_or(ControlFlow::Break(()), ControlFlow::Continue)
+///     }
+///
+///     fn observe(&mut self, _page: u32, link: Option<u32>) -> Outcome<impl Serialize> {
+///         self.0 = link;
+///         Outcome::success(link)
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+/// # let dir = tempfile::tempdir()?;
+/// # let store = Store::open(dir.path().join("runs.db")).await?;
+/// # let site = Dependency::builder("site").build()?;
+/// // Two pages that link to each other.
+/// let fetch = async |call: Call<u32>| Ok::<_, BoxError>(Some(1 - call.input()));
+/// let policy = LoopPolicy::builder().unlimited(Budget::ALL).build()?;
+/// let crawl = Job::builder(&store, "crawl")
+///     .repeat::<Crawl>(policy, Step::new("fetch", &site, fetch).repeatable())
+///     .build()?;
+/// let stopped = crawl.run("c-1", &0).await.unwrap_err();
+/// assert!(stopped.to_string().contains("failed (loop)"));
+/// # Ok(()) }
+/// ```
 pub trait Loop: Serialize + DeserializeOwned {
     /// The run's input.
     type Input: DeserializeOwned;

@@ -10,7 +10,7 @@ use restraint::BoxError;
 use restraint_core::policy::Backoff;
 
 use crate::error::describe;
-use crate::{Notice, Run, Status, Store};
+use crate::{Notice, Run, RunError, Status, Store};
 
 /// How long a notifier may take over one run's notices.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -73,11 +73,11 @@ pub(crate) fn erase(notifier: impl Notifier) -> Notify {
     })
 }
 
-/// Delivers a run's notices in order, and returns the run as it ended. Trouble here must not hide
-/// its result, so it is only logged: the notices stay stored.
-pub(crate) async fn deliver(store: &Store, notify: &Notify, run: Run) -> Run {
+/// Delivers a run's notices in order, and puts off those that the notifier does not accept. It is
+/// an error only if that could not be recorded.
+pub(crate) async fn deliver(store: &Store, notify: &Notify, run: &Run) -> Result<(), RunError> {
     if run.outbox.notices.is_empty() {
-        return run;
+        return Ok(());
     }
     let mut told = Vec::new();
     let telling = async {
@@ -106,8 +106,5 @@ pub(crate) async fn deliver(store: &Store, notify: &Notify, run: Run) -> Run {
         }
         Ok(())
     });
-    if let Err(error) = acknowledged.await {
-        tracing::warn!(run = ?run.id, %error, "a notice may be delivered again");
-    }
-    run
+    acknowledged.await.map(drop)
 }

@@ -1,9 +1,11 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::future::pending;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{Id, JoinSet};
 use tokio::time::sleep;
@@ -107,7 +109,7 @@ impl Crew {
             Err(error) => return tracing::error!(job = ?name, %error, "due runs can't be read"),
         };
         let mine = self.runs.values().filter(|(job, _)| job == name);
-        let mine: std::collections::HashSet<_> = mine.map(|(_, id)| id.clone()).collect();
+        let mine: HashSet<_> = mine.map(|(_, id)| id.clone()).collect();
         for (id, has_owner) in due.into_iter().filter(|(id, _)| !mine.contains(id)) {
             // Watching a lease run out takes time but no slot.
             let slot = match Arc::clone(&self.slots).try_acquire_owned() {
@@ -149,8 +151,8 @@ struct Task {
 
 impl Task {
     async fn run(mut self, slot: Option<OwnedSemaphorePermit>) {
-        let work = std::panic::AssertUnwindSafe(self.work(slot));
-        let (error, pause) = match futures_util::FutureExt::catch_unwind(work).await {
+        let work = AssertUnwindSafe(self.work(slot));
+        let (error, pause) = match work.catch_unwind().await {
             Ok(Ok(()) | Err(RunError::NotFound(_))) => return,
             Ok(Err(RunError::Store(error))) => (error.to_string(), self.job.plan.lease),
             Ok(Err(error)) => (error.to_string(), SHUN),

@@ -96,6 +96,9 @@ fn summary(step: &StepRecord) -> String {
         text += &format!(" (undoes {target})");
     }
     text += &format!(": {} of {} attempts", step.attempts, step.allowed);
+    if let Some(key) = &step.idempotency_key {
+        text += &format!(", key {key}");
+    }
     for (count, what) in [(step.turns, "turns"), (step.lookups, "lookups")] {
         if count > 0 {
             text += &format!(", {what} {count}");

@@ -5,67 +5,12 @@ use std::time::Duration;
 use restraint_core::Effect;
 use restraint_core::budget::Purpose;
 
+use super::moves::{Decision, Errand, Facts, Move, Paid};
 use super::outcome::{self, Answer};
 use crate::plan::{Plan, StepPlan};
 use crate::record::{Halt, Kind, Then};
 use crate::store::{Charge, Entry};
 use crate::{Reason, Remedy, Run, Status, StepRecord, Timestamp};
-
-/// What a decision needs to know besides the record.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Facts {
-    pub(super) now: Timestamp,
-    /// No attempt has been sent since.
-    pub(super) quiet_since: Timestamp,
-    pub(super) clock_is_disputed: bool,
-    /// Whether the worker is shutting down.
-    pub(super) leaving: bool,
-    /// Set when the last decision failed for want of a token: the time until there is one.
-    pub(super) no_token: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Move {
-    Send(usize, Errand),
-    /// Keep the lease until then, and decide again.
-    Wait(Timestamp),
-    /// The lease is released: the run has ended, or has long to wait.
-    Leave,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Errand {
-    Attempt {
-        paid: Paid,
-        until: Timestamp,
-    },
-    /// `settled` says that no earlier attempt can land any more.
-    Check {
-        settled: bool,
-        until: Timestamp,
-    },
-    Poll,
-    AskAuthority,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Paid {
-    Nothing,
-    Token,
-    Grant,
-}
-
-impl Errand {
-    pub(super) fn is_attempt(self) -> bool {
-        matches!(self, Self::Attempt { .. })
-    }
-
-    pub(super) fn yields_to_cancellation(self, step: &StepPlan) -> bool {
-        step.undoes.is_none() && !matches!(self, Self::Check { .. })
-    }
-}
-
-pub(super) type Decision = (Move, Option<Charge>);
 
 pub(super) fn decide(run: &mut Run, job: &Plan, steps: &[&StepPlan], facts: &Facts) -> Decision {
     run.not_before = None;
@@ -229,7 +174,9 @@ impl At<'_> {
         }
         let deadline = self.run.deadline;
         let until = self.key_good_until().map_or(deadline, |t| t.min(deadline));
+        let key = self.run.idempotency_key(self.index);
         let step = self.step();
+        step.idempotency_key = Some(key);
         step.attempts += 1;
         step.in_flight = true;
         step.retry_at = None;

@@ -9,7 +9,7 @@ use restraint::{Attempt, BoxError, Class, Context, Dependency, Effect, Error, Re
 use restraint_core::Outcome;
 use tokio::time::{Instant, timeout};
 
-use super::decide::Errand;
+use super::moves::Errand;
 use super::outcome::Answer;
 use crate::Finding;
 use crate::call::Ticket;

@@ -10,8 +10,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Engine;
-use super::decide::{Facts, Move, decide};
+use super::decide::decide;
 use super::dispatch::dispatch;
+use super::moves::{Facts, Move};
 use super::outcome::{self, Answer};
 use crate::call::Ticket;
 use crate::plan::StepPlan;

@@ -6,7 +6,8 @@ use restraint_core::budget::Purpose;
 use restraint_core::policy::Backoff;
 use serde_json::Value;
 
-use super::decide::{At, Decision, Errand, Move, spread};
+use super::decide::{At, spread};
+use super::moves::{Decision, Errand, Move};
 use super::outcome::Answer;
 use crate::plan::Plan;
 use crate::record::{Inquiry, Then};

@@ -12,6 +12,7 @@ mod decide;
 mod dispatch;
 mod hold;
 mod inquiry;
+mod moves;
 mod outcome;
 
 use std::sync::Arc;
@@ -58,7 +59,11 @@ impl Engine {
                 unchanged_since = Instant::now();
             }
         }
-        Ok(self.tell(run).await)
+        // Trouble with the notice must not hide the result.
+        if let Err(error) = self.tell(&run).await {
+            tracing::warn!(run = ?run.id, %error, "a notice may be delivered again");
+        }
+        Ok(run)
     }
 
     /// Works on a run until it ends, has long to wait, or is found to have changed. If it has a
@@ -74,7 +79,7 @@ impl Engine {
             run = Hold::new(self, run, clock, Some(stop))?.drive().await?;
         }
         if run.status.is_ended() {
-            self.tell(run).await;
+            self.tell(&run).await?;
         }
         Ok(())
     }
@@ -121,7 +126,7 @@ impl Engine {
         self.store.amend(old, succeed).await
     }
 
-    async fn tell(&self, run: Run) -> Run {
+    async fn tell(&self, run: &Run) -> Result<(), RunError> {
         notify::deliver(&self.store, &self.plan.notify, run).await
     }
 }

@@ -7,7 +7,8 @@ use restraint_core::retry::{Ledger, Next, Room};
 use restraint_core::{Class, Effect, Outcome, Stop};
 use serde_json::Value;
 
-use super::decide::{At, Errand, Facts, Paid, spread};
+use super::decide::{At, spread};
+use super::moves::{Errand, Facts, Paid};
 use crate::plan::{Encoded, StepPlan};
 use crate::record::{Then, clip, push_bounded};
 use crate::store::{Charge, Entry};

@@ -212,6 +212,10 @@ impl Run {
             })
     }
 
+    pub(crate) fn idempotency_key(&self, step: usize) -> String {
+        format!("{:014x}-{step}-{}", self.nonce, self.steps[step].turns)
+    }
+
     /// When a worker should next look at it, if ever.
     pub(crate) fn due(&self) -> Option<Timestamp> {
         match self.lease {

@@ -25,6 +25,8 @@ pub struct StepRecord {
     pub allowed: u32,
     /// Whether an attempt has been written ahead and has no outcome yet.
     pub in_flight: bool,
+    /// The key that its latest attempt was given.
+    pub idempotency_key: Option<String>,
     /// The effect of the attempts that have ended.
     pub effect: Effect,
     /// Times that it was checked or polled.
@@ -114,6 +116,7 @@ impl StepRecord {
             attempts: 0,
             allowed,
             in_flight: false,
+            idempotency_key: None,
             effect: Effect::None,
             lookups: 0,
             tokens_spent: 0,

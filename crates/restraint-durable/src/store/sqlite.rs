@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags, ToSql, params_from_iter};
+use tokio::time::Instant;
 
 use super::sql::{Access, Backend, Cell, Connection, Param, Result, Row, scalar};
 use crate::StoreError;
@@ -128,21 +129,17 @@ impl Database {
     /// Runs a pragma for which SQLite reports a lock at once, instead of waiting for it.
     fn insist(&mut self, pragma: &str) -> Result<()> {
         const PAUSE: Duration = Duration::from_millis(10);
-        let mut waited = Duration::ZERO;
+        let (began, mut paused) = (Instant::now(), Duration::ZERO);
         loop {
             let outcome = self.db.execute_batch(pragma);
             let code = outcome.as_ref().err().and_then(|e| e.sqlite_error_code());
-            if code != Some(ErrorCode::DatabaseBusy) || waited >= PATIENCE || self.is_stuck() {
+            // The pauses are counted too, because a test's clock may be standing still.
+            if code != Some(ErrorCode::DatabaseBusy) || paused.max(began.elapsed()) >= PATIENCE {
                 return outcome.map_err(explain);
             }
             std::thread::sleep(PAUSE);
-            waited += PAUSE;
+            paused += PAUSE;
         }
-    }
-
-    /// Whether even a read, which does wait, can't get at the file.
-    fn is_stuck(&mut self) -> bool {
-        scalar(self, "PRAGMA schema_version").is_err()
     }
 }
 

@@ -6,6 +6,7 @@ on_both_stores!(
     every_kind_of_exit_is_told_once_when_all_is_well,
     a_failing_notifier_is_told_again_by_a_worker_with_backoff,
     a_hanging_notifier_does_not_hold_the_result_back,
+    a_store_that_takes_no_writes_causes_no_storm_of_notices,
 );
 
 type Told = Arc<Mutex<Vec<(Instant, Notice)>>>;
@@ -69,6 +70,15 @@ async fn a_hanging_notifier_does_not_hold_the_result_back(site: Site) {
         .notifier(|_| std::future::pending());
     assert_eq!(job.build().unwrap().run("p", &7).await.unwrap(), 7);
     assert_eq!(store.load("p").await.unwrap().outbox.notices.len(), 1);
+}
+
+async fn a_store_that_takes_no_writes_causes_no_storm_of_notices(site: Site) {
+    let (wire, bank) = (Tripwire::unset(), Bank::default());
+    let (job, told) = notifying(&site.open_wired(&wire).await, &bank, 1);
+    job.run("p", &7).await.unwrap();
+    wire.trip();
+    Worker::new(&job).run_until(sleep(secs(10))).await;
+    assert!((2..=7).contains(&told.lock().unwrap().len()));
 }
 
 #[cfg(feature = "webhook")]

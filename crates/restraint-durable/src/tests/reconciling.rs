@@ -151,6 +151,8 @@ async fn a_live_key_is_resent_unchanged_with_no_check(site: Site) {
         (bank.tally(), bank.books().checks.is_empty()),
         ((3, 1), true)
     );
+    let stored = site.open().await.load("p").await.unwrap().steps.remove(0);
+    assert_eq!(stored.idempotency_key.unwrap(), bank.books().paid[0].key);
     job().await.run("another", &7).await.unwrap();
     assert_eq!(bank.tally(), (4, 2));
 }
