@@ -75,7 +75,9 @@ async fn carry_out(store: &Store, args: &Args) -> Result<Output, RunError> {
         Command::Prune { older_than, .. } => {
             let pruned = operator.prune(*older_than).await?;
             return Ok(Output {
-                text: format!("runs pruned: {pruned}\n"),
+                text: format!(
+                    "runs pruned: {pruned} (any that need a person or have an undelivered notice are kept)\n"
+                ),
                 json: Ok(json!({ "pruned": pruned })),
             });
         }

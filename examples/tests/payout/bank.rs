@@ -19,6 +19,8 @@ pub(crate) enum Reply {
     PayLate(Duration),
     Answer(u16),
     Throttle(u64),
+    /// A 503 with `Retry-After`, which proves nothing.
+    Overload(u64),
     Hang,
 }
 
@@ -84,10 +86,8 @@ async fn pay(State(bank): State<Bank>, Path(id): Path<String>) -> Response {
         Reply::PayAndAnswer(status) | Reply::Answer(status) => {
             return StatusCode::from_u16(status).unwrap().into_response();
         }
-        Reply::Throttle(seconds) => {
-            let hint = [("retry-after", seconds.to_string())];
-            return (StatusCode::TOO_MANY_REQUESTS, hint).into_response();
-        }
+        Reply::Throttle(seconds) => return come_back(StatusCode::TOO_MANY_REQUESTS, seconds),
+        Reply::Overload(seconds) => return come_back(StatusCode::SERVICE_UNAVAILABLE, seconds),
         // It lands even if the caller has gone.
         Reply::PayLate(delay) => drop(tokio::spawn(async move {
             sleep(delay).await;
@@ -96,6 +96,10 @@ async fn pay(State(bank): State<Bank>, Path(id): Path<String>) -> Response {
         Reply::PayAndHang | Reply::Hang => {}
     }
     std::future::pending().await
+}
+
+fn come_back(status: StatusCode, seconds: u64) -> Response {
+    (status, [("retry-after", seconds.to_string())]).into_response()
 }
 
 async fn look_up(State(bank): State<Bank>, Path(id): Path<String>) -> StatusCode {

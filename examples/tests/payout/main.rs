@@ -73,6 +73,7 @@ impl Setting {
         for pair in account.posts.windows(2) {
             let least = match pair[0].1 {
                 Reply::Throttle(seconds) => Duration::from_secs(seconds),
+                Reply::Overload(seconds) => Duration::from_secs(seconds).max(SETTLE),
                 _ => SETTLE,
             };
             assert!(pair[1].0 - pair[0].0 >= least, "{id}: {account:?}");
@@ -85,10 +86,11 @@ async fn it_exits_with_zero_only_when_the_payout_is_applied() {
     use Reply::*;
 
     let setting = &Setting::new().await;
-    let rows: [(&str, &[Reply], usize, bool); 11] = [
+    let rows: [(&str, &[Reply], usize, bool); 12] = [
         ("plain", &[], 1, true),
         ("a/b c?d#é%", &[], 1, true),
         ("throttled", &[Throttle(2)], 2, true),
+        ("overloaded", &[Overload(6)], 2, true),
         ("answer lost", &[PayAndHang], 1, true),
         ("paid and 500", &[PayAndAnswer(500)], 1, true),
         ("lands late", &[PayLate(Duration::from_secs(2))], 1, true),

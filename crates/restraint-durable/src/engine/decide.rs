@@ -6,7 +6,7 @@ use restraint_core::Effect;
 use restraint_core::budget::Purpose;
 
 use super::moves::{Decision, Errand, Facts, Move, Paid};
-use super::outcome::{self, Answer};
+use super::outcome::Answer;
 use crate::plan::{Plan, StepPlan};
 use crate::record::{Halt, Kind, Then};
 use crate::store::{Charge, Entry};
@@ -16,7 +16,7 @@ pub(super) fn decide(run: &mut Run, job: &Plan, steps: &[&StepPlan], facts: &Fac
     run.not_before = None;
     // The last owner died, and nobody knows how far its attempt got.
     if let Some(index) = run.steps.iter().position(|step| step.in_flight) {
-        outcome::enter_attempt(run, index, steps[index], &Answer::lost(steps[index]), facts);
+        At::new(run, index, steps, facts).enter_attempt(&Answer::lost(steps[index]));
     }
     while !run.status.is_ended() {
         let Some(index) = run.current() else {
@@ -27,13 +27,7 @@ pub(super) fn decide(run: &mut Run, job: &Plan, steps: &[&StepPlan], facts: &Fac
             (run.status, run.lease) = (Status::Waiting, None);
             break;
         }
-        let mut at = At {
-            run,
-            index,
-            plan: steps[index],
-            facts,
-        };
-        if let Some(decision) = at.next(job) {
+        if let Some(decision) = At::new(run, index, steps, facts).next(job) {
             return decision;
         }
     }
@@ -68,7 +62,22 @@ pub(super) struct At<'a> {
     pub(super) facts: &'a Facts,
 }
 
-impl At<'_> {
+impl<'a> At<'a> {
+    pub(super) fn new(
+        run: &'a mut Run,
+        index: usize,
+        steps: &[&'a StepPlan],
+        facts: &'a Facts,
+    ) -> Self {
+        let plan = steps[index];
+        Self {
+            run,
+            index,
+            plan,
+            facts,
+        }
+    }
+
     pub(super) fn step(&mut self) -> &mut StepRecord {
         &mut self.run.steps[self.index]
     }

@@ -10,10 +10,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Engine;
-use super::decide::decide;
+use super::decide::{At, decide};
 use super::dispatch::dispatch;
 use super::moves::{Facts, Move};
-use super::outcome::{self, Answer};
+use super::outcome::Answer;
 use crate::call::Ticket;
 use crate::plan::StepPlan;
 use crate::record::{Lease, draw_id};
@@ -78,7 +78,7 @@ impl<'a> Hold<'a> {
         loop {
             let next = self.commit(|run, facts| {
                 let entered = last.as_ref().and_then(|(index, errand, answer)| {
-                    outcome::enter(run, *index, steps[*index], *errand, answer, facts)
+                    At::new(run, *index, &steps, facts).enter(*errand, answer)
                 });
                 let (next, charge) = decide(run, plan, &steps, facts);
                 (next, charge.or(entered))

@@ -8,12 +8,12 @@ use restraint_core::{Class, Effect, Outcome, Stop};
 use serde_json::Value;
 
 use super::decide::{At, spread};
-use super::moves::{Errand, Facts, Paid};
+use super::moves::{Errand, Paid};
 use crate::plan::{Encoded, StepPlan};
 use crate::record::{Then, clip, push_bounded};
 use crate::store::{Charge, Entry};
 use crate::time::millis;
-use crate::{Failure, Reason, Remedy, Run, StepRecord, Timestamp};
+use crate::{Failure, Reason, Remedy, StepRecord, Timestamp};
 
 #[derive(Debug)]
 pub(super) enum Answer {
@@ -66,60 +66,37 @@ impl Answer {
     }
 }
 
-/// Returns what the budget gains by it.
-pub(super) fn enter(
-    run: &mut Run,
-    index: usize,
-    plan: &StepPlan,
-    errand: Errand,
-    answer: &Answer,
-    facts: &Facts,
-) -> Option<Charge> {
-    let mut at = At {
-        run,
-        index,
-        plan,
-        facts,
-    };
-    match (errand, answer) {
-        (Errand::Attempt { paid, .. }, Answer::NotSent(..)) => return at.take_back(paid, answer),
-        (Errand::Attempt { .. }, _) => return enter_attempt(run, index, plan, answer, facts),
-        (Errand::Check { settled, .. }, _) => at.enter_check(settled, answer),
-        (Errand::Poll, _) => at.enter_poll(answer),
-        (Errand::AskAuthority, _) => at.enter_authority(answer),
-    }
-    None
-}
-
-pub(super) fn enter_attempt(
-    run: &mut Run,
-    index: usize,
-    plan: &StepPlan,
-    answer: &Answer,
-    facts: &Facts,
-) -> Option<Charge> {
-    let mut at = At {
-        run,
-        index,
-        plan,
-        facts,
-    };
-    at.step().in_flight = false;
-    at.step().refusals = 0;
-    at.note_failure(answer);
-    match answer {
-        Answer::Found(result) => {
-            at.log("applied");
-            at.complete(result);
-            return plan.charge(Entry::Earn);
-        }
-        Answer::Failed(outcome, _) => at.fail(*outcome),
-        _ => at.fail(Outcome::failure(Class::Ambiguous)),
-    }
-    None
-}
-
 impl At<'_> {
+    /// Returns what the budget gains by it.
+    pub(super) fn enter(&mut self, errand: Errand, answer: &Answer) -> Option<Charge> {
+        match (errand, answer) {
+            (Errand::Attempt { paid, .. }, Answer::NotSent(..)) => {
+                return self.take_back(paid, answer);
+            }
+            (Errand::Attempt { .. }, _) => return self.enter_attempt(answer),
+            (Errand::Check { settled, .. }, _) => self.enter_check(settled, answer),
+            (Errand::Poll, _) => self.enter_poll(answer),
+            (Errand::AskAuthority, _) => self.enter_authority(answer),
+        }
+        None
+    }
+
+    pub(super) fn enter_attempt(&mut self, answer: &Answer) -> Option<Charge> {
+        self.step().in_flight = false;
+        self.step().refusals = 0;
+        self.note_failure(answer);
+        match answer {
+            Answer::Found(result) => {
+                self.log("applied");
+                self.complete(result);
+                return self.plan.charge(Entry::Earn);
+            }
+            Answer::Failed(outcome, _) => self.fail(*outcome),
+            _ => self.fail(Outcome::failure(Class::Ambiguous)),
+        }
+        None
+    }
+
     pub(super) fn complete(&mut self, result: &Encoded) {
         self.step().complete(result.clone().unwrap_or(Value::Null));
         // What a compensation returns is of no use to anyone.
