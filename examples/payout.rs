@@ -95,7 +95,9 @@ impl Payout {
     }
 
     async fn send(self) -> Result<(), Error> {
-        let response = self.client.post(self.url).body("").send().await?;
+        // Some servers refuse a POST that does not state its length.
+        let request = self.client.post(self.url).header("content-length", "0");
+        let response = request.send().await?;
         match response.error_for_failure()?.status() {
             status if status.is_success() && status != StatusCode::ACCEPTED => Ok(()),
             status => Err(Error::new(
