@@ -1,1 +1,37 @@
 //! Programs to copy from. Run one with `cargo run --example NAME`.
+
+/// The Rust in the README and the manual is compiled, and run where it can be.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../docs/from-tower.md")]
+    struct FromTower;
+
+    #[doc = include_str!("../docs/layers.md")]
+    struct Layers;
+
+    #[doc = include_str!("../docs/meshes.md")]
+    struct Meshes;
+
+    #[doc = include_str!("../docs/settings.md")]
+    struct Settings;
+
+    #[doc = include_str!("../docs/telemetry.md")]
+    struct Telemetry;
+
+    /// ```
+    /// let page = include_str!("../docs/settings.md");
+    /// let block = page.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
+    /// let defaults = restraint::Policy::default();
+    /// assert_eq!(toml::from_str::<restraint::Policy>(block).unwrap(), defaults);
+    ///
+    /// // No key is left out, and the examples that are commented out are valid too.
+    /// let listed: toml::Table = block.parse().unwrap();
+    /// assert!(listed.keys().eq(toml::Table::try_from(&defaults).unwrap().keys()));
+    /// let examples: restraint::Policy = toml::from_str(&block.replace("\n# ", "\n")).unwrap();
+    /// examples.validate().unwrap();
+    /// ```
+    struct TheSettingsPageGivesTheDefaults;
+}

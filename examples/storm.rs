@@ -106,7 +106,8 @@ async fn main() -> Result<(), BoxError> {
     println!("  with restraint         {:>2} calls", ledger.take_calls());
     println!("  and the user is told   {}", report(&response)?);
 
-    println!("\nAn outage and a recovery, with restraint. The budget and breaker are stock's.\n");
+    println!("\nAn outage and a recovery, with restraint. Each hop has a budget and a breaker.");
+    println!("These are stock's, whose probe waits until the hops above let a request through.\n");
     outage(&user, &shop_url, &ledger, &from_stock).await
 }
 
