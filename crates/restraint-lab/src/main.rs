@@ -12,6 +12,8 @@ use clap::Parser;
 enum Command {
     /// What a call costs, in time, instructions and allocations.
     Overhead(overhead::Args),
+    /// Goodput through the real proxy under overload, on loopback.
+    ProxyOverload(scenarios::proxy::Args),
     /// Overload and outages in simulated time: prints the tables and draws the plots.
     Scenarios(scenarios::Args),
 }
@@ -19,6 +21,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Overhead(args) => overhead::run(&args),
+        Command::ProxyOverload(args) => scenarios::proxy::run(&args),
         Command::Scenarios(args) => scenarios::run(&args),
     };
     match result {

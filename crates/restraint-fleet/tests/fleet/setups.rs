@@ -7,15 +7,16 @@ use restraint_fleet::FleetBudget;
 
 use crate::server::{Server, connected, drain, free_port, policy, subprocess, until};
 
+const RIGHTS: &str = "~restraint:* +eval +time +hmget +hset +pexpire";
+
 #[tokio::test]
 #[ignore = "needs redis-server; run by .ci/suites/fleet"]
 async fn a_user_with_a_password_needs_only_the_documented_rights() {
-    let rights = "~restraint:* +eval +time +hmget +hset +pexpire";
     let server = Server::start(&format!(
-        "--requirepass other --user fleet on >p@ss/word {rights}"
+        "--requirepass other --user fleet on >p@ss/word {RIGHTS} +select"
     ))
     .await;
-    let url = |login| format!("redis://{login}127.0.0.1:{}", server.port);
+    let url = |login| format!("redis://{login}127.0.0.1:{}/2", server.port);
     for login in ["fleet:p%40ss%2Fword@", ":other@"] {
         let budget = connected(login.split(':').next().unwrap(), &policy(url(login))).await;
         assert_eq!(drain(&budget, Retry).await, 10);
@@ -84,7 +85,7 @@ async fn a_cluster_is_found_from_one_node_and_followed_through_a_failover() {
         let bus = free_port();
         let arguments = format!(
             "--cluster-enabled yes --cluster-port {bus} --cluster-require-full-coverage no \
-             --repl-diskless-sync-delay 0"
+             --repl-diskless-sync-delay 0 --user fleet on >secret {RIGHTS} +cluster|slots +ping +asking"
         );
         nodes.push((Server::start(&arguments).await, bus));
     }
@@ -107,7 +108,7 @@ async fn a_cluster_is_found_from_one_node_and_followed_through_a_failover() {
         nodes[0].cli("CLUSTER MYID")
     ));
 
-    let policy = policy(nodes[0].url());
+    let policy = policy(nodes[0].url().replace("//", "//fleet:secret@"));
     let mut budgets = Vec::new();
     for name in 0..12 {
         let budget = connected(&format!("dependency {name}"), &policy).await;

@@ -8,6 +8,7 @@ mod outage;
 mod overload;
 mod pacing;
 mod priorities;
+pub(crate) mod proxy;
 mod stacks;
 #[cfg(test)]
 mod tests;

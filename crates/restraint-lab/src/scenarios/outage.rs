@@ -56,6 +56,6 @@ pub(super) fn outage() -> Scenario {
         title: "Capacity 300/s, demand 280/s, attempts time out at 1 s, and the service stalls for 10 s.".into(),
         columns: vec![Column::low("seconds to recover", 1), Column::low("calls a request", 2)],
         rows: callers.map(|caller| Row::new(caller.label(), move |seed| recovery(caller, 90, seed))).into(),
-        plot: Some(Plot { x: ("seconds; the service stalls from 20 to 30", 10.0..70.0), y: ("good answers a second", 0.0..350.0) }),
+        plot: Some(Plot { x: ("seconds; the service stalls from 20 to 30", 10.0..70.0), y: ("good answers a second", 0.0..320.0) }),
     }
 }

@@ -161,7 +161,7 @@ pub(super) fn capacity_drop() -> Scenario {
         plot: Some(Plot {
             x: (
                 "seconds; capacity falls from 200 to 25 a second at 100",
-                60.0..300.0,
+                50.0..300.0,
             ),
             y: ("good answers a second", 0.0..160.0),
         }),

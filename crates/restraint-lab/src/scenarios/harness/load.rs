@@ -40,6 +40,13 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    pub(crate) fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            reached_backend: Arc::default(),
+        }
+    }
+
     pub(super) fn note_call(&self) {
         self.reached_backend.store(true, Relaxed);
     }
@@ -93,10 +100,7 @@ impl Load {
                 sleep_until(due).await;
             }
             let kind = (self.mix)(random.random());
-            let request = Request {
-                kind,
-                reached_backend: Arc::default(),
-            };
+            let request = Request::new(kind);
             let (service, records) = (service.clone(), records.clone());
             tokio::spawn(async move {
                 let (sent, reached_backend) =

@@ -34,12 +34,10 @@ pub(crate) enum Clock {
 impl Clock {
     pub(crate) fn run<T>(self, future: impl Future<Output = T>) -> T {
         let mut builder = tokio::runtime::Builder::new_current_thread();
-        let runtime = builder
-            .enable_time()
-            .start_paused(self == Self::Paused)
-            .build();
-        runtime
-            .expect("a runtime with only a timer starts")
-            .block_on(future)
+        match self {
+            Self::Paused => builder.enable_time().start_paused(true),
+            Self::Real => builder.enable_all(),
+        };
+        builder.build().expect("a runtime starts").block_on(future)
     }
 }

@@ -2,74 +2,67 @@ use std::ops::Range;
 use std::path::Path;
 
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 use restraint::BoxError;
 
 use super::{Sample, Scenario};
 
-/// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const PEERS: [RGBColor; 4] = [
-    RGBColor(120, 120, 120),
-    RGBColor(230, 159, 0),
-    RGBColor(204, 121, 167),
-    RGBColor(213, 94, 0),
-];
-const OURS: [RGBColor; 3] = [
-    RGBColor(0, 114, 178),
-    RGBColor(0, 158, 115),
-    RGBColor(86, 180, 233),
-];
+const OURS: RGBColor = RGBColor(0, 114, 178);
+const OTHERS: RGBColor = RGBColor(213, 94, 0);
+const GRID: RGBColor = RGBColor(232, 232, 232);
 const FONT: &str = "sans-serif";
 
-/// How to draw the curves of the first seed.
+/// The label and range of each axis.
 pub(crate) struct Plot {
     pub(crate) x: (&'static str, Range<f64>),
     pub(crate) y: (&'static str, Range<f64>),
 }
 
 impl Scenario {
-    /// Writes `NAME.svg` into `directory`, if the scenario has a plot.
+    /// Writes `NAME.svg` into `directory`, if the scenario has a plot. Each row's first seed gets
+    /// a panel of its own, since the curves often coincide.
     pub(crate) fn draw(&self, results: &[Vec<Sample>], directory: &Path) -> Result<(), BoxError> {
         let Some(Plot { x, y }) = &self.plot else {
             return Ok(());
         };
         let path = directory.join(self.name).with_extension("svg");
-        let canvas = SVGBackend::new(&path, (900, 340)).into_drawing_area();
+        let canvas = SVGBackend::new(&path, (960, 420)).into_drawing_area();
         canvas.fill(&WHITE)?;
-        let (area, legend) = canvas.split_horizontally(660);
-        let mut chart = ChartBuilder::on(&area)
-            .margin(16)
-            .x_label_area_size(44)
-            .y_label_area_size(60)
-            .build_cartesian_2d(x.1.clone(), y.1.clone())?;
-        let number = |value: &f64| format!("{}", (value * 100.0).round() / 100.0);
-        chart
-            .configure_mesh()
-            .x_desc(x.0)
-            .y_desc(y.0)
-            .x_label_formatter(&number)
-            .y_label_formatter(&number)
-            .label_style((FONT, 16))
-            .max_light_lines(0)
-            .bold_line_style(RGBColor(232, 232, 232))
-            .draw()?;
+        let centred = TextStyle::from((FONT, 16)).pos(Pos::new(HPos::Center, VPos::Center));
+        canvas.draw_text(x.0, &centred, (490, 405))?;
+        canvas.draw_text(y.0, &centred.transform(FontTransform::Rotate270), (14, 200))?;
 
-        let (mut peers, mut ours) = (PEERS.iter().cycle(), OURS.iter().rev().cycle());
-        for ((row, samples), height) in self.rows.iter().zip(results).zip((30..).step_by(26)) {
-            let colours = if row.label.starts_with("restraint") {
-                ours.next()
+        let grid = (2, self.rows.len().div_ceil(2).max(1));
+        let panels = canvas.margin(4, 26, 24, 4).split_evenly(grid);
+        let number = |value: &f64| format!("{}", (value * 100.0).round() / 100.0);
+        for ((row, samples), panel) in self.rows.iter().zip(results).zip(&panels) {
+            let mut chart = ChartBuilder::on(panel)
+                .caption(row.label, (FONT, 16))
+                .margin(8)
+                .x_label_area_size(22)
+                .y_label_area_size(36)
+                .build_cartesian_2d(x.1.clone(), y.1.clone())?;
+            chart
+                .configure_mesh()
+                .x_labels(7)
+                .y_labels(5)
+                .x_label_formatter(&number)
+                .y_label_formatter(&number)
+                .label_style((FONT, 14))
+                .max_light_lines(0)
+                .bold_line_style(GRID)
+                .draw()?;
+            let colour = if row.label.starts_with("restraint") {
+                OURS
             } else {
-                peers.next()
+                OTHERS
             };
-            let style = colours.unwrap_or(&BLACK).stroke_width(2);
-            let curve = samples.iter().take(1).flat_map(|sample| &sample.curve);
-            chart.draw_series(LineSeries::new(
-                curve
-                    .filter(|(at, _)| (x.1.start..=x.1.end).contains(at))
-                    .copied(),
-                style,
-            ))?;
-            legend.draw(&PathElement::new([(0, height), (22, height)], style))?;
-            legend.draw(&Text::new(row.label, (30, height - 6), (FONT, 16)))?;
+            let curve = samples
+                .iter()
+                .take(1)
+                .flat_map(|sample| sample.curve.iter().copied());
+            let shown = curve.filter(|(at, _)| (x.1.start..=x.1.end).contains(at));
+            chart.draw_series(LineSeries::new(shown, colour.stroke_width(2)))?;
         }
         Ok(canvas
             .present()

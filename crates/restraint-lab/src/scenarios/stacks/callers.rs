@@ -11,7 +11,7 @@ use tokio::time::{Sleep, sleep};
 use tower::ServiceBuilder;
 use tower::retry::budget::{Budget, TpsBudget};
 use tower_resilience::bulkhead::BulkheadLayer;
-use tower_resilience::circuitbreaker::CircuitBreakerLayer;
+use tower_resilience::circuitbreaker::{CircuitBreakerLayer, SlidingWindowType};
 use tower_resilience::retry::{FnInterval, RetryBudgetBuilder, RetryLayer};
 use tower_resilience::timelimiter::TimeLimiterLayer;
 
@@ -139,7 +139,8 @@ impl Caller {
         if self == Self::ResilienceBreaker {
             let breaker = CircuitBreakerLayer::builder()
                 .failure_rate_threshold(0.8)
-                .sliding_window_size(20)
+                .sliding_window_type(SlidingWindowType::TimeBased)
+                .sliding_window_duration(Duration::from_secs(10))
                 .minimum_number_of_calls(20)
                 .wait_duration_in_open(Duration::from_secs(5))
                 .permitted_calls_in_half_open(1);
