@@ -54,6 +54,8 @@ macro_rules! opaque_debug {
     };
 }
 
+#[cfg(feature = "http")]
+pub mod balance;
 mod builder;
 mod classify;
 mod clock;

@@ -1,0 +1,198 @@
+//! What a balancer knows about one upstream.
+//!
+//! A breaker needs a window of failures to open, and meanwhile a dead upstream looks idle and
+//! draws most of the traffic, whose retries would drain the budget. So an upstream whose last
+//! attempt failed is a suspect: while others are well it gets only an occasional trial, and one
+//! success clears it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use restraint_core::Moment;
+use restraint_core::breaker::Mark;
+use tower_layer::Layer;
+
+use crate::http::Client;
+use crate::{BreakerLayer, BreakerState};
+
+/// Attempts that pass a suspect by between its trials. The default budget pays for one in ten.
+const TRIAL_EVERY: u32 = 16;
+const SHORTEST_TRIAL_GAP: Duration = Duration::from_millis(100);
+/// However thin the traffic, a suspect gets a trial after this long.
+const LONGEST_TRIAL_GAP: Duration = Duration::from_secs(5);
+/// No hint takes an upstream out of the rotation for longer.
+const LONGEST_REST: Duration = Duration::from_secs(60);
+
+/// One upstream's breaker, load and recent health. Clones share them, so one upstream can serve
+/// in several balancers.
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    breaker: BreakerLayer,
+    vitals: Arc<Vitals>,
+}
+
+/// An [`Upstream`] with the client that reaches it through its breaker.
+#[derive(Clone, Debug)]
+pub struct Member<S> {
+    pub(super) upstream: Upstream,
+    pub(super) client: S,
+}
+
+#[derive(Debug, Default)]
+struct Vitals {
+    load: AtomicU32,
+    is_suspect: AtomicBool,
+    passed_over: AtomicU32,
+    last_trial: AtomicU64,
+    resting_until: AtomicU64,
+}
+
+/// How fit an upstream is for the next attempt, the fittest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Standing {
+    DueTrial,
+    Well,
+    Suspect,
+    /// It asked to be left alone until a time that has not come.
+    Resting,
+    /// Its breaker would refuse, for this long.
+    Open(Duration),
+}
+
+/// An unanswered attempt, which counts as load until it is dropped.
+pub(super) struct Visit(Arc<Vitals>);
+
+impl Upstream {
+    /// An upstream behind this breaker, which should serve no other.
+    pub fn new(breaker: BreakerLayer) -> Self {
+        Self {
+            breaker,
+            vitals: Arc::default(),
+        }
+    }
+
+    /// The same upstream behind new breaker settings, as made by [`BreakerLayer::to_builder`].
+    #[must_use]
+    pub fn with_breaker(&self, breaker: BreakerLayer) -> Self {
+        Self {
+            breaker,
+            vitals: Arc::clone(&self.vitals),
+        }
+    }
+
+    /// Its breaker, for snapshots and an operator's controls.
+    pub fn breaker(&self) -> &BreakerLayer {
+        &self.breaker
+    }
+
+    /// Reaches this upstream through an HTTP transport, which must send every request there
+    /// whatever its URI says.
+    pub fn http<S>(&self, transport: S) -> Member<Client<S, BreakerLayer>> {
+        Member {
+            upstream: self.clone(),
+            client: self.breaker.http_layer().layer(transport),
+        }
+    }
+
+    /// As [`http`](Self::http), for gRPC. The transport takes the same requests, so one can serve
+    /// both.
+    #[cfg(feature = "grpc")]
+    pub fn grpc<S>(
+        &self,
+        transport: S,
+    ) -> Member<crate::grpc::Client<S, BreakerLayer, crate::http::RequestBody>> {
+        Member {
+            upstream: self.clone(),
+            client: self.breaker.grpc_layer().with_body().layer(transport),
+        }
+    }
+
+    pub(super) fn load(&self) -> u32 {
+        self.vitals.load.load(Relaxed)
+    }
+
+    /// Asked once for each choice, which a suspect counts towards its next trial.
+    pub(super) fn standing(&self, now: Moment) -> Standing {
+        let vitals = &*self.vitals;
+        let is_probing = match self.would_admit(now) {
+            Ok(is_probing) => is_probing,
+            Err(wait) => return Standing::Open(wait),
+        };
+        if now.as_nanos() < vitals.resting_until.load(Relaxed) {
+            return Standing::Resting;
+        }
+        if is_probing {
+            return Standing::DueTrial;
+        }
+        if !vitals.is_suspect.load(Relaxed) {
+            return Standing::Well;
+        }
+        let gap = now.since(Moment::from_nanos(vitals.last_trial.load(Relaxed)));
+        let passed_over = vitals.passed_over.fetch_add(1, Relaxed);
+        if gap >= LONGEST_TRIAL_GAP || (gap >= SHORTEST_TRIAL_GAP && passed_over >= TRIAL_EVERY) {
+            Standing::DueTrial
+        } else {
+            Standing::Suspect
+        }
+    }
+
+    /// Whether the next attempt would be a probe, or else how long the breaker would refuse it.
+    fn would_admit(&self, now: Moment) -> Result<bool, Duration> {
+        let engine = &self.breaker.engine;
+        let (Some(breaker), Some(policy)) = (&engine.breaker, &engine.policy.breaker) else {
+            return Ok(false);
+        };
+        let circuit = breaker.shared();
+        if breaker.state(circuit, now) == BreakerState::Closed {
+            return Ok(false);
+        }
+        // Only by taking a probe's slot can one tell that it is free.
+        if let Some(ticket) = breaker.admit(circuit, policy, now)? {
+            circuit.record(policy, ticket, Mark::Neither, now, || 0.0);
+        }
+        Ok(true)
+    }
+
+    pub(super) fn note_chosen(&self, now: Moment) {
+        if self.vitals.is_suspect.load(Relaxed) {
+            self.vitals.start_trial_gap(now);
+        }
+    }
+
+    pub(super) fn enter(&self) -> Visit {
+        self.vitals.load.fetch_add(1, Relaxed);
+        Visit(Arc::clone(&self.vitals))
+    }
+}
+
+impl Vitals {
+    fn start_trial_gap(&self, now: Moment) {
+        self.last_trial.store(now.as_nanos(), Relaxed);
+        self.passed_over.store(0, Relaxed);
+    }
+}
+
+impl Visit {
+    pub(super) fn went_well(&self) {
+        if self.0.is_suspect.load(Relaxed) {
+            self.0.is_suspect.store(false, Relaxed);
+        }
+    }
+
+    pub(super) fn failed(&self, now: Moment) {
+        self.0.start_trial_gap(now);
+        self.0.is_suspect.store(true, Relaxed);
+    }
+
+    pub(super) fn rest(&self, wait: Duration, now: Moment) {
+        let until = now + wait.min(LONGEST_REST);
+        self.0.resting_until.store(until.as_nanos(), Relaxed);
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.0.load.fetch_sub(1, Relaxed);
+    }
+}
