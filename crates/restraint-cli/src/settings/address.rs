@@ -1,0 +1,117 @@
+//! Where the proxy listens, and where it connects.
+
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+
+use http::Uri;
+use http::uri::Authority;
+use serde::{Deserialize, Serialize};
+
+/// An address to listen on. A name is resolved once, when it is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Address(pub(crate) SocketAddr);
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if let Ok(port) = text.trim_start_matches(':').parse::<u16>() {
+            return Err(format!(
+                "{text:?} has no host; write \"127.0.0.1:{port}\", or \"0.0.0.0:{port}\" for every interface"
+            ));
+        }
+        let found = text.to_socket_addrs().map_err(|error| {
+            format!("{text:?} is not an address ({error}); write one like \"127.0.0.1:8080\"")
+        })?;
+        let first = found.min_by_key(SocketAddr::is_ipv6);
+        first.map(Self).ok_or(format!("{text:?} has no address"))
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// An upstream's scheme, host, port and path prefix.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct UpstreamUrl {
+    pub(crate) is_tls: bool,
+    pub(crate) authority: Authority,
+    /// Put before every path. Empty, or with a slash at its start and none at its end.
+    pub(crate) prefix: String,
+}
+
+impl UpstreamUrl {
+    /// The name or IP address, without brackets.
+    pub(crate) fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        let usual = if self.is_tls { 443 } else { 80 };
+        self.authority.port_u16().unwrap_or(usual)
+    }
+}
+
+impl FromStr for UpstreamUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.contains('@') {
+            return Err("an upstream's URL can't hold a user name or password".to_owned());
+        }
+        let Some((scheme, _)) = text.split_once("://") else {
+            return Err(format!("{text:?} has no scheme; write \"http://{text}\""));
+        };
+        let is_tls = scheme.eq_ignore_ascii_case("https");
+        if !is_tls && !scheme.eq_ignore_ascii_case("http") {
+            return Err(format!("{text:?} must start with http:// or https://"));
+        }
+        let not_a_url = || format!("{text:?} is not a URL; write one like \"http://stock:9000\"");
+        let uri: Uri = text.parse().map_err(|_| not_a_url())?;
+        let authority = uri.authority().filter(|found| !found.host().is_empty());
+        let authority = authority.ok_or_else(not_a_url)?;
+        if authority.host() != authority.as_str() && authority.port_u16().unwrap_or(0) == 0 {
+            return Err(format!("{text:?} needs a port from 1 to 65535"));
+        }
+        if text.contains(['?', '#']) {
+            return Err(format!("{text:?} can't have a query or a fragment"));
+        }
+        let authority = authority.as_str().to_lowercase().parse();
+        Ok(Self {
+            is_tls,
+            authority: authority.map_err(|_| not_a_url())?,
+            prefix: uri.path().trim_end_matches('/').to_owned(),
+        })
+    }
+}
+
+impl TryFrom<String> for UpstreamUrl {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<UpstreamUrl> for String {
+    fn from(url: UpstreamUrl) -> Self {
+        url.to_string()
+    }
+}
+
+impl fmt::Display for UpstreamUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = if self.is_tls { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.authority, self.prefix)
+    }
+}

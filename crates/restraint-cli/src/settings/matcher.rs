@@ -1,0 +1,89 @@
+//! Which requests a route takes.
+
+use std::fmt;
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+
+/// A request must meet each condition that is set.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Matcher {
+    /// A name without a port, or `*.` and a domain for every name beneath it.
+    pub(crate) host: Option<String>,
+    /// Stands for itself and for everything beneath it.
+    pub(crate) path: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) methods: Vec<String>,
+}
+
+impl Matcher {
+    /// Brings the conditions into the form that is compared, or names the key that is wrong.
+    pub(super) fn normalize(&mut self) -> Result<(), (&'static str, String)> {
+        if let Some(host) = &mut self.host {
+            *host = host.trim().trim_end_matches('.').to_lowercase();
+            let name = host.strip_prefix("*.").unwrap_or(host);
+            if name.is_empty() || name.contains(['*', '/', ' ']) || without_port(name) != name {
+                let advice = "write a name with no port, like \"shop.example\" or \"*.example\"";
+                return Err(("host", format!("{host:?} is not a host; {advice}")));
+            }
+        }
+        if let Some(path) = &mut self.path {
+            *path = path.trim().to_owned();
+            if !path.starts_with('/') || path.contains(['*', '?', ' ']) {
+                let advice = "write one like \"/orders\", which covers everything beneath it";
+                return Err(("path", format!("{path:?} is not a path; {advice}")));
+            }
+        }
+        for method in &mut self.methods {
+            *method = method.trim().to_uppercase();
+            if method.parse::<Method>().is_err() {
+                return Err(("methods", format!("{method:?} is not a method")));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn matches(&self, method: &Method, host: &str, path: &str) -> bool {
+        (self.methods.is_empty() || self.methods.iter().any(|name| name == method.as_str()))
+            && (self.host.as_deref()).is_none_or(|pattern| covers_host(pattern, host))
+            && (self.path.as_deref()).is_none_or(|root| covers_path(root, path))
+    }
+}
+
+fn without_port(host: &str) -> &str {
+    let split = host.rsplit_once(':').filter(|_| !host.ends_with(']'));
+    split.map_or(host, |(name, _)| name)
+}
+
+fn covers_host(pattern: &str, host: &str) -> bool {
+    let name = without_port(host).trim_end_matches('.').as_bytes();
+    match pattern.strip_prefix('*') {
+        Some(domain) => (name.len().checked_sub(domain.len()))
+            .is_some_and(|at| at > 0 && name[at..].eq_ignore_ascii_case(domain.as_bytes())),
+        None => name.eq_ignore_ascii_case(pattern.as_bytes()),
+    }
+}
+
+/// A path that climbs with `..` may end anywhere, so it is given no other path's policy.
+fn covers_path(root: &str, path: &str) -> bool {
+    let climbs = |segment: &str| {
+        let spellings = ["..", "%2e.", ".%2e", "%2e%2e"];
+        spellings.iter().any(|up| segment.eq_ignore_ascii_case(up))
+    };
+    let root = root.trim_end_matches('/');
+    root.is_empty()
+        || path.strip_prefix(root).is_some_and(|rest| {
+            rest.is_empty() || (rest.starts_with('/') && !rest.split('/').any(climbs))
+        })
+}
+
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.methods.is_empty() {
+            write!(f, "{} ", self.methods.join(","))?;
+        }
+        let host = self.host.as_deref().unwrap_or_default();
+        write!(f, "{host}{}", self.path.as_deref().unwrap_or("/"))
+    }
+}

@@ -1,0 +1,255 @@
+//! The proxy's settings, checked and ready to use.
+
+mod address;
+mod document;
+mod load;
+mod matcher;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use address::{Address, UpstreamUrl};
+pub(crate) use load::load;
+pub(crate) use matcher::Matcher;
+use restraint::Policy;
+use restraint::policy::format;
+use serde::{Deserialize, Serialize};
+pub(crate) use tls::{ClientTls, ClientTlsFiles, ServerTlsFiles};
+
+/// Holds the admin token where the file does not.
+pub(crate) const TOKEN_VARIABLE: &str = "RESTRAINT_ADMIN_TOKEN";
+
+/// Declares a choice of words, read in any letter case.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $first:ident, $($other:ident),+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
+        #[serde(rename_all = "lowercase")]
+        pub(crate) enum $name { #[default] $first, $($other),+ }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(from)?;
+                clap::ValueEnum::from_str(text.trim(), true).map_err(|_| {
+                    let words = [stringify!($first), $(stringify!($other)),+].join("`, `");
+                    serde::de::Error::custom(format!(
+                        "unknown value {text:?}, expected one of `{}`",
+                        words.to_lowercase()
+                    ))
+                })
+            }
+        }
+    };
+}
+
+choice! {
+    /// The form of the line written for each request.
+    AccessLog { Off, Text, Json }
+}
+
+choice! {
+    /// The HTTP version spoken to upstreams. gRPC always takes 2, and an upgrade 1.
+    Protocol { Auto, Http1, Http2 }
+}
+
+choice! {
+    /// Whether a listener stands before the application or carries its calls.
+    Direction { Auto, Inbound, Outbound }
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) general: General,
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) dependencies: Vec<Dependency>,
+}
+
+/// The keys at the top of the file.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct General {
+    pub(crate) admin: Option<Address>,
+    pub(crate) admin_token: Option<Secret>,
+    pub(crate) admin_token_file: Option<PathBuf>,
+    pub(crate) access_log: AccessLog,
+    /// The store of durable runs that the admin page lists.
+    pub(crate) runs: Option<String>,
+    pub(crate) workers: Option<u16>,
+    pub(crate) limits: Limits,
+}
+
+/// Text that is never printed.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Secret(pub(crate) String);
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    /// For each listener, so that a flood of callers leaves the application a way out.
+    pub(crate) connections: u32,
+    #[serde(with = "format::bytes")]
+    pub(crate) header_size: usize,
+    #[serde(with = "format::bytes")]
+    pub(crate) replay_memory: usize,
+    #[serde(with = "format::duration")]
+    pub(crate) header_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) idle_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) stall_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) tunnel_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) drain_timeout: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) struct Listener {
+    pub(crate) keys: ListenerKeys,
+    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+    /// In the order they are tried. The listener's own dependency is the last, and matches all.
+    pub(crate) routes: Vec<Route>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ListenerKeys {
+    pub(crate) listen: Address,
+    pub(crate) dependency: Option<String>,
+    #[serde(default)]
+    pub(crate) trusted: bool,
+    #[serde(default)]
+    pub(crate) direction: Direction,
+    #[serde(default)]
+    pub(crate) envoy: bool,
+    pub(crate) retry_allowance: Option<u32>,
+    pub(crate) tls: Option<ServerTlsFiles>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub(crate) matcher: Matcher,
+    /// An index into [`Settings::dependencies`].
+    pub(crate) dependency: usize,
+    /// The dependency's, with the route's keys laid over it.
+    pub(crate) policy: Policy,
+}
+
+#[derive(Debug)]
+pub(crate) struct Dependency {
+    pub(crate) name: String,
+    pub(crate) reach: Reach,
+    pub(crate) tls: Option<ClientTls>,
+    pub(crate) policy: Policy,
+}
+
+/// How a dependency is reached: the keys of its table that are not [`Policy`].
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Reach {
+    pub(crate) upstreams: Vec<UpstreamUrl>,
+    pub(crate) protocol: Protocol,
+    /// Unset, the caller's `Host` is kept for `http` upstreams and replaced for `https` ones.
+    pub(crate) preserve_host: Option<bool>,
+    #[serde(with = "format::duration")]
+    pub(crate) connect_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) idle_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) dns_refresh: Duration,
+    pub(crate) tls: Option<ClientTlsFiles>,
+}
+
+impl Settings {
+    /// One listener before one dependency, with every default.
+    pub(crate) fn simple(listen: Address, upstreams: Vec<UpstreamUrl>) -> Result<Self, String> {
+        const NAME: &str = "upstream";
+        let reach = Reach {
+            upstreams,
+            ..Reach::default()
+        };
+        let listener = Listener {
+            keys: ListenerKeys {
+                listen,
+                dependency: Some(NAME.to_owned()),
+                trusted: false,
+                direction: Direction::Auto,
+                envoy: false,
+                retry_allowance: None,
+                tls: None,
+            },
+            tls: None,
+            routes: vec![Route {
+                matcher: Matcher::default(),
+                dependency: 0,
+                policy: Policy::default(),
+            }],
+        };
+        let dependency = Dependency {
+            name: NAME.to_owned(),
+            tls: ClientTls::for_reach(&reach, "".as_ref())?,
+            reach,
+            policy: Policy::default(),
+        };
+        Ok(Self {
+            general: General::default(),
+            listeners: vec![listener],
+            dependencies: vec![dependency],
+        })
+    }
+}
+
+impl Listener {
+    /// The retries that one request, and the calls made for it, may spend together.
+    pub(crate) fn retry_allowance(&self) -> u32 {
+        let retries = self.routes.iter().map(|route| route.policy.attempts - 1);
+        let enough = retries.fold(10, u32::max);
+        self.keys.retry_allowance.unwrap_or(enough)
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 10_000,
+            header_size: 64 << 10,
+            replay_memory: 64 << 20,
+            header_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(75),
+            stall_timeout: Duration::from_secs(60),
+            tunnel_timeout: Duration::from_hours(1),
+            drain_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Default for Reach {
+    fn default() -> Self {
+        Self {
+            upstreams: Vec::new(),
+            protocol: Protocol::Auto,
+            preserve_host: None,
+            connect_timeout: Duration::from_secs(3),
+            idle_timeout: Duration::from_secs(30),
+            dns_refresh: Duration::from_secs(10),
+            tls: None,
+        }
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str("***")
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("***")
+    }
+}
