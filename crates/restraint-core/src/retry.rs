@@ -78,6 +78,12 @@ impl Ledger {
         (self.charged, self.unknown_failures)
     }
 
+    /// Whether the call was declared safe to repeat.
+    #[inline]
+    pub const fn is_repeatable(&self) -> bool {
+        self.repeatable
+    }
+
     /// Attempts dispatched by this layer.
     #[inline]
     pub const fn sent(&self) -> u32 {

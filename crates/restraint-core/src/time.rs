@@ -25,6 +25,12 @@ impl Moment {
         self.0
     }
 
+    /// The moment this many nanoseconds later.
+    #[inline]
+    pub const fn after(self, nanos: u64) -> Self {
+        Self(self.0.saturating_add(nanos))
+    }
+
     /// The time from `earlier` to this moment, or zero if it is not earlier.
     #[inline]
     pub const fn since(self, earlier: Self) -> Duration {

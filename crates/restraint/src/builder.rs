@@ -143,6 +143,8 @@ impl<K: Stages> Builder<K> {
             kept.unwrap_or_else(|| Arc::new(Pacer::new(new)))
         });
         let engine = Engine {
+            retries: K::RETRY,
+            limits: crate::engine::Limits::of(&policy),
             budget,
             breaker,
             admission,

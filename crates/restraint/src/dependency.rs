@@ -194,7 +194,7 @@ where
     fn send(&mut self, dispatch: &Dispatch<'_>) -> Fut {
         let future = (self.operation)(dispatch.attempt);
         // The closure may build a layer's future and still do other work before awaiting it.
-        crate::context::frame::forget_layer_called();
+        crate::context::handoff::forget_layer_called();
         future
     }
 

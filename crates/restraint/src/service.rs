@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use restraint_core::Outcome;
 use tower_service::Service;
 
-use crate::context::frame;
+use crate::context::handoff;
 use crate::engine::{Call, Dispatch, Engine, Exchange, Stages};
 use crate::{BoxError, CallOptions, Dependency, Error};
 
@@ -65,7 +65,7 @@ impl<S, K> Guarded<S, K> {
         S: Service<R> + Clone,
         K: Resend<R>,
     {
-        frame::note_layer_called();
+        handoff::note_layer_called();
         let options = self.engine.classifiers.request(&request);
         let exchange = Plain {
             service: self.inner.clone(),

@@ -68,19 +68,24 @@ impl Circuit {
     /// Lets an attempt through, or says how long to wait before asking again.
     #[inline]
     pub fn admit(&self, policy: &BreakerPolicy, now: Moment) -> Result<Ticket, Duration> {
-        let generation = self.generation.load(Acquire);
-        if is_closed(generation) {
-            return Ok(Ticket {
-                generation,
-                probe: 0,
-            });
+        if let Some(ticket) = self.ticket_if_closed() {
+            return Ok(ticket);
         }
         self.cooling(now)?;
         self.admit_probe(policy, now)
     }
 
     #[inline]
-    fn cooling(&self, now: Moment) -> Result<(), Duration> {
+    pub(super) fn ticket_if_closed(&self) -> Option<Ticket> {
+        let generation = self.generation.load(Acquire);
+        is_closed(generation).then_some(Ticket {
+            generation,
+            probe: 0,
+        })
+    }
+
+    #[inline]
+    pub(super) fn cooling(&self, now: Moment) -> Result<(), Duration> {
         let until = Moment::from_nanos(self.open_until.load(Relaxed));
         if now < until {
             Err(until.since(now))
@@ -119,7 +124,7 @@ impl Circuit {
     }
 
     /// Takes a ticket back with its attempt's mark, and returns the new state if that changed it.
-    #[inline]
+    #[inline(always)]
     pub fn record(
         &self,
         policy: &BreakerPolicy,

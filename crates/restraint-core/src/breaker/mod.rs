@@ -132,6 +132,24 @@ impl Breaker {
         }
     }
 
+    /// A ticket for the shared circuit, if it is closed and nobody has forced it.
+    #[inline]
+    pub fn wave_through(&self) -> Option<Ticket> {
+        self.shared()
+            .ticket_if_closed()
+            .filter(|_| self.mode.load(Relaxed) == BreakerMode::Automatic as u8)
+    }
+
+    /// How long the shared circuit will go on refusing every call, if it does now.
+    #[inline]
+    pub fn open_for(&self, policy: &BreakerPolicy, now: Moment) -> Option<Duration> {
+        match self.mode() {
+            BreakerMode::Automatic => self.shared().cooling(now).err(),
+            BreakerMode::ForcedOpen => Some(policy.cooldown),
+            BreakerMode::ForcedClosed => None,
+        }
+    }
+
     /// The state of `circuit`, as callers find it.
     #[inline]
     pub fn state(&self, circuit: &Circuit, now: Moment) -> BreakerState {

@@ -54,11 +54,19 @@ impl Budget {
         }
     }
 
-    /// Credits one success.
+    /// Whether each tenant has a bucket.
     #[inline]
+    pub fn has_tenants(&self) -> bool {
+        self.tenants.is_some()
+    }
+
+    /// Credits one success.
+    #[inline(always)]
     pub fn earn(&self, tenant: Option<&str>, now: Moment) {
         self.dependency.earn();
-        if let Some(bucket) = self.tenant(tenant, now) {
+        if tenant.is_some()
+            && let Some(bucket) = self.tenant(tenant, now)
+        {
             bucket.earn();
         }
     }
@@ -107,7 +115,6 @@ impl Budget {
         false
     }
 
-    #[inline]
     fn tenant(&self, tenant: Option<&str>, now: Moment) -> Option<Arc<Slot<Bucket>>> {
         let (policy, table) = self.tenants.as_ref()?;
         Some(table.get(tenant?, now, || Bucket::new(policy, now)))

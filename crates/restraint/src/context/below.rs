@@ -25,13 +25,31 @@ impl Below {
         self.attempts == 0 && self.stop.is_none()
     }
 
-    /// Failures hide successes, the most attempts count, and a final failure names the reason.
     #[inline]
+    pub(crate) fn has_failure(self) -> bool {
+        self.stop.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn attempts(self) -> u32 {
+        self.attempts
+    }
+
+    /// Failures hide successes, the most attempts count, and a final failure names the reason.
+    #[inline(always)]
     pub(crate) fn merge(&mut self, other: Self) {
         if self.is_nothing() {
             *self = other;
-            return;
+        } else if self.stop.is_none() && other.stop.is_none() {
+            self.attempts = self.attempts.max(other.attempts);
+            self.effect = self.effect.max(other.effect);
+        } else {
+            self.merge_failure(other);
         }
+    }
+
+    #[cold]
+    fn merge_failure(&mut self, other: Self) {
         let weight = |below: &Self| (below.stop.is_some(), below.is_final, below.attempts);
         let (lesser, greater) = if weight(&other) > weight(self) {
             (*self, other)

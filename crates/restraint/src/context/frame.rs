@@ -1,7 +1,8 @@
 //! The ambient context: a thread-local that each layer swaps its own frame into around every poll
 //! of what it wraps. That costs half of what a tokio task-local does, and nothing is allocated.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 use std::task::Waker;
 
@@ -11,9 +12,9 @@ use super::{Below, Context, Node};
 use crate::lock;
 
 thread_local! {
-    static CURRENT: RefCell<Frame> = const { RefCell::new(Frame::detached(Context::new())) };
-    /// Set by a layer's `call`, so that the layer above can tell it from a handler in between.
-    static LAYER_CALLED: Cell<bool> = const { Cell::new(false) };
+    /// The outermost frame never owns anything, so it needs no destructor. Without one, reaching
+    /// it takes no check and works even while the thread is being torn down.
+    static CURRENT: RefCell<ManuallyDrop<Frame>> = const { RefCell::new(ManuallyDrop::new(Frame::detached(Context::new()))) };
 }
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ enum Mailbox {
 
 impl Frame {
     /// A frame whose owner will read the reports from inside it.
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn new(context: Context) -> Self {
         Self {
             context,
@@ -56,70 +57,85 @@ impl Frame {
     }
 
     /// Says that the context already leads to a mailbox that was made for this frame.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn adopt_mailbox(&mut self) {
         self.mailbox = Mailbox::Own;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn promise(&mut self, waker: &Waker, by: Moment) {
         self.promise = (waker.data().addr(), by);
     }
 
+    pub(crate) fn with_reports(self, below: Below) -> Self {
+        Self { below, ..self }
+    }
+
+    /// Makes this frame the ambient one until the guard is dropped.
+    #[inline(always)]
+    pub(crate) fn install(&mut self) -> Installed<'_> {
+        let mut installed = Installed(self);
+        installed.swap();
+        installed
+    }
+
     /// Runs `inside` with this frame as the ambient one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter<T>(&mut self, inside: impl FnOnce() -> T) -> T {
-        struct Entered<'a>(&'a mut Frame);
-
-        impl Entered<'_> {
-            #[inline]
-            fn swap(&mut self) {
-                with_current(|current| std::mem::swap(current, self.0));
-            }
-        }
-
-        impl Drop for Entered<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                self.swap();
-            }
-        }
-
-        let mut entered = Entered(self);
-        entered.swap();
+        let _installed = self.install();
         inside()
     }
 
-    /// Takes what the calls inside have reported.
-    #[inline]
-    pub(crate) fn collect(&mut self) -> Below {
-        let mut below = std::mem::replace(&mut self.below, Below::NOTHING);
-        if self.mailbox == Mailbox::Own
-            && let Some(mailbox) = self.context.mailbox()
-        {
+    /// What the calls inside have reported.
+    #[inline(always)]
+    pub(crate) fn collect(&self) -> Below {
+        if self.mailbox == Mailbox::Own {
+            self.collect_with_mail()
+        } else {
+            self.below
+        }
+    }
+
+    fn collect_with_mail(&self) -> Below {
+        let mut below = self.below;
+        if let Some(mailbox) = self.context.mailbox() {
             below.merge(*lock(mailbox));
         }
         below
     }
 }
 
-/// Does nothing while the thread is being torn down.
-#[inline]
-fn with_current<T>(visit: impl FnOnce(&mut Frame) -> T) -> Option<T> {
-    CURRENT
-        .try_with(|current| visit(&mut current.borrow_mut()))
-        .ok()
+/// Holds the frame that was ambient before.
+pub(crate) struct Installed<'a>(&'a mut Frame);
+
+impl Installed<'_> {
+    #[inline(always)]
+    fn swap(&mut self) {
+        with_current(|current| std::mem::swap(current, self.0));
+    }
+}
+
+impl Drop for Installed<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.swap();
+    }
+}
+
+#[inline(always)]
+fn with_current<T>(visit: impl FnOnce(&mut Frame) -> T) -> T {
+    CURRENT.with(|current| visit(&mut current.borrow_mut()))
 }
 
 /// The ambient context, for a call that will report through [`publish`].
-#[inline]
+#[inline(always)]
 pub(crate) fn inherit() -> Context {
-    with_current(|frame| frame.context.clone()).unwrap_or_default()
+    with_current(|frame| frame.context.clone())
 }
 
 /// The ambient context, able to carry reports back from wherever it is taken.
 pub(crate) fn share() -> Context {
-    let shared = with_current(|frame| {
+    with_current(|frame| {
         if frame.mailbox == Mailbox::Absent {
             let mailbox = Node {
                 mailbox: Some(Mutex::new(Below::NOTHING)),
@@ -129,45 +145,24 @@ pub(crate) fn share() -> Context {
             frame.mailbox = Mailbox::Own;
         }
         frame.context.clone()
-    });
-    shared.unwrap_or_default()
+    })
 }
 
 /// Hands reports to the enclosing attempt or handler, and says whether there was one.
-#[inline]
+#[inline(always)]
 pub(crate) fn publish(below: Below) -> bool {
-    let taken = with_current(|frame| {
+    with_current(|frame| {
         if frame.mailbox == Mailbox::Unwanted {
             return frame.context.node.is_some() && frame.context.post(below);
         }
         frame.below.merge(below);
         true
-    });
-    taken == Some(true)
+    })
 }
 
 /// Whether an enclosing layer will wake `waker` by `at`. `FuturesUnordered`, for one, polls with
 /// wakers of its own, and then the layer above is no help.
-#[inline]
+#[inline(always)]
 pub(crate) fn will_wake(waker: &Waker, at: Moment) -> bool {
     with_current(|frame| frame.promise.1 <= at && frame.promise.0 == waker.data().addr())
-        .unwrap_or(false)
-}
-
-#[inline]
-pub(crate) fn note_layer_called() {
-    LAYER_CALLED.set(true);
-}
-
-/// Runs `call`, and says whether it went straight on to another layer's `call`.
-#[inline]
-pub(crate) fn reaches_layer<T>(call: impl FnOnce() -> T) -> (T, bool) {
-    LAYER_CALLED.set(false);
-    let result = call();
-    (result, LAYER_CALLED.replace(false))
-}
-
-#[inline]
-pub(crate) fn forget_layer_called() {
-    LAYER_CALLED.set(false);
 }

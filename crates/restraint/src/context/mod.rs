@@ -2,6 +2,7 @@
 
 mod below;
 pub(crate) mod frame;
+pub(crate) mod handoff;
 mod node;
 mod scope;
 
@@ -45,7 +46,7 @@ pub struct Context {
 #[repr(align(8))]
 pub(crate) struct Marks {
     /// The number that the nearest retry layer in this process gave the attempt.
-    pub(crate) attempt: u16,
+    pub(crate) attempt: u8,
     pub(crate) priority: Priority,
     /// A caller above owns retries.
     pub(crate) owned: bool,
@@ -56,6 +57,8 @@ pub(crate) struct Marks {
     /// Part of a retry, here or at a caller.
     pub(crate) retry: bool,
     pub(crate) reconciling: bool,
+    /// Some node has a cancellation signal.
+    pub(crate) cancellable: bool,
 }
 
 impl Context {
@@ -69,6 +72,7 @@ impl Context {
             unpaid: false,
             retry: false,
             reconciling: false,
+            cancellable: false,
         };
         Self {
             deadline: Moment::NEVER,
@@ -140,7 +144,8 @@ impl Context {
     /// cancelled.
     #[cfg(feature = "cancellation")]
     #[must_use]
-    pub fn with_cancellation(self, token: tokio_util::sync::CancellationToken) -> Self {
+    pub fn with_cancellation(mut self, token: tokio_util::sync::CancellationToken) -> Self {
+        self.marks.cancellable = true;
         self.extend(Node {
             cancellation: Some(Box::new(token)),
             ..Node::default()
@@ -176,9 +181,11 @@ impl Context {
     /// Whether the context has been cancelled.
     #[inline]
     pub fn is_cancelled(&self) -> bool {
-        self.nodes()
-            .filter_map(|node| node.cancellation.as_deref())
-            .any(|signal| signal.is_cancelled())
+        self.marks.cancellable
+            && self
+                .nodes()
+                .filter_map(|node| node.cancellation.as_deref())
+                .any(|signal| signal.is_cancelled())
     }
 
     /// Runs `future` in this context, in place of the current one.
@@ -204,6 +211,7 @@ impl Context {
         self.marks.unpaid = ambient.marks.unpaid;
         self.marks.owned |= ambient.marks.owned;
         self.marks.retry |= ambient.marks.retry;
+        self.marks.cancellable |= ambient.marks.cancellable;
         match (self.node.is_some(), ambient.node) {
             (false, node) => Self { node, ..self },
             (true, Some(node)) => self.extend(Node {

@@ -69,10 +69,10 @@ impl Context {
     /// A way to wait for cancellation, if the context can be cancelled.
     #[inline]
     pub(crate) fn cancelled(&self) -> Option<Cancelled> {
-        self.node.as_ref()?;
         let signals = self.nodes().filter_map(|node| node.cancellation.as_deref());
-        let signals: Vec<_> = signals.map(Cancellation::signal).collect();
-        (!signals.is_empty()).then_some(Cancelled(signals))
+        self.marks
+            .cancellable
+            .then(|| Cancelled(signals.map(Cancellation::signal).collect()))
     }
 }
 

@@ -30,7 +30,7 @@ impl Alarm {
     }
 
     /// Sees to it that the task is woken at `at`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set(self: Pin<&mut Self>, at: Moment, cx: &mut Context<'_>) {
         if at != Moment::NEVER && !frame::will_wake(cx.waker(), at) {
             self.arm(at, cx);

@@ -3,14 +3,15 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use restraint_core::retry::{Next, Room};
+use restraint_core::retry::{Ledger, Next, Room};
 use restraint_core::{Health, Moment, Outcome};
 
-use super::call::Core;
-use super::flight::{Ending, Phase, State};
+use super::direct::Direct;
+use super::flight::{Ending, Event, Flight, Phase};
 use super::gate::Gate;
-use super::{Exchange, Stages};
-use crate::context::frame;
+use super::managed::Core;
+use super::{Engine, Exchange, Stages};
+use crate::context::{frame, handoff};
 use crate::error::{Origin, TimedOut};
 use crate::telemetry::{self, Finished};
 use crate::{BoxError, Class, Effect, Error, Report, Stop};
@@ -27,34 +28,51 @@ pub(super) struct Failure<R> {
 
 type Flow<R> = ControlFlow<Result<R, Error>>;
 
-impl<X: Exchange> Core<X, X::Response> {
+impl<X: Exchange> Core<'_, X> {
+    /// Acts on what polling a flight came to. `Err` is when to poll again.
+    ///
     /// `racing` says that another attempt of the call is still in flight.
-    #[inline]
-    pub(super) fn answered<K: Stages>(
+    pub(super) fn follow<K: Stages>(
         &mut self,
-        state: &mut State,
+        flight: &mut Flight,
+        event: Event<X::Response, X::Error>,
+        racing: bool,
+        now: Moment,
+    ) -> Result<Flow<X::Response>, Moment> {
+        match event {
+            Event::Pending(until) => Err(until),
+            Event::Answered(response, outcome) => {
+                Ok(self.answered::<K>(flight, response, outcome, racing, now))
+            }
+            Event::Ended(ending) => Ok(self.ended::<K>(flight, ending, racing, now)),
+        }
+    }
+
+    fn answered<K: Stages>(
+        &mut self,
+        flight: &mut Flight,
         mut response: X::Response,
+        mut outcome: Outcome,
         racing: bool,
         now: Moment,
     ) -> Flow<X::Response> {
-        let mut outcome = self.exchange.judge(&self.engine, &response);
-        self.account::<K>(state, &mut outcome, true, now);
+        self.account::<K>(flight, &mut outcome, true, now);
         if K::RETRY
-            && let Some(span) = state.span.take()
+            && let Some(span) = flight.span.take()
         {
             let has_status = X::record(&span, &response, outcome.class.is_some());
             telemetry::end_attempt(&span, &outcome, has_status);
         }
         if outcome.class.is_some() {
-            return self.failed::<K>(state, outcome, Ok(response), racing, now);
+            return self.failed::<K>(flight, outcome, Ok(response), racing, now);
         }
-        if now > self.course.cutoff && self.is_late::<K>(state, now) {
-            return Break(self.too_late::<K>(state, now));
+        if now > self.course.cutoff && self.is_late::<K>(flight, now) {
+            return Break(self.too_late::<K>(flight, now));
         }
-        state.phase = Phase::Idle;
+        flight.phase = Phase::Idle;
         let report = self.course.ledger.succeed();
-        if !self.lend(Some(state), &mut response, report, now) {
-            state.hold.settle(&self.engine, Health::Well, now, now);
+        if !self.lend(Some(flight), &mut response, report, now) {
+            flight.hold.settle(self.engine, Health::Well, now, now);
             if K::BUDGET {
                 self.engine.earn(&self.course.context, now);
             }
@@ -64,10 +82,9 @@ impl<X: Exchange> Core<X, X::Response> {
         Break(Ok(response))
     }
 
-    #[inline(never)]
-    pub(super) fn ended<K: Stages>(
+    fn ended<K: Stages>(
         &mut self,
-        state: &mut State,
+        flight: &mut Flight,
         ending: Ending<X::Error>,
         racing: bool,
         now: Moment,
@@ -78,18 +95,18 @@ impl<X: Exchange> Core<X, X::Response> {
         };
         let (mut outcome, source) = match ending {
             Ending::Refused(stop, wait) => {
-                return self.refused::<K>(state, stop, wait, racing, now);
+                return self.refused::<K>(flight, stop, wait, racing, now);
             }
-            Ending::Failed(error) => self.judge_error(error.into(), state.nested),
+            Ending::Failed(error) => self.judge_error(error.into(), flight.nested),
             Ending::Broken(error) => {
                 self.course.ledger.dispatch();
-                state.hold.started = now;
+                flight.hold.started = now;
                 let never_sent = Outcome {
                     effect: Effect::None,
                     health: Health::Ill,
                     ..Outcome::failure(Class::Permanent)
                 };
-                (never_sent, Some(error.into()))
+                (never_sent, Some(error))
             }
             Ending::TimedOut => (
                 cut_short(Stop::Deadline),
@@ -103,31 +120,30 @@ impl<X: Exchange> Core<X, X::Response> {
                 None,
             ),
         };
-        self.account::<K>(state, &mut outcome, false, now);
-        if let Some(span) = state.span.take() {
+        self.account::<K>(flight, &mut outcome, false, now);
+        if let Some(span) = flight.span.take() {
             telemetry::end_attempt(&span, &outcome, false);
         }
-        self.failed::<K>(state, outcome, Err(source), racing, now)
+        self.failed::<K>(flight, outcome, Err(source), racing, now)
     }
 
-    #[inline(never)]
     fn failed<K: Stages>(
         &mut self,
-        state: &mut State,
+        flight: &mut Flight,
         mut outcome: Outcome,
         mut result: Result<X::Response, Option<BoxError>>,
         racing: bool,
         now: Moment,
     ) -> Flow<X::Response> {
-        state.phase = Phase::Idle;
-        state.hold.settle(&self.engine, outcome.health, now, now);
+        flight.phase = Phase::Idle;
+        flight.hold.settle(self.engine, outcome.health, now, now);
         let interrupted = if self.course.context.is_cancelled() {
             Some(Stop::Cancelled)
         } else {
-            (now >= self.course.attempt_cutoff::<K>() && self.is_late::<K>(state, now))
+            (now >= self.course.attempt_cutoff::<K>() && self.is_late::<K>(flight, now))
                 .then_some(Stop::Deadline)
         };
-        if let Some(earlier) = self.extras.as_mut().and_then(|extras| extras.last.take()) {
+        if let Some(earlier) = self.history.last.take() {
             if earlier.raced {
                 outcome.is_final |= earlier.outcome.is_final;
                 outcome.retry_after = outcome.retry_after.max(earlier.outcome.retry_after);
@@ -149,7 +165,7 @@ impl<X: Exchange> Core<X, X::Response> {
 
         let is_settled = matches!(outcome.class, Some(Class::Rejected | Class::Permanent));
         if racing && !is_settled {
-            self.extras().last = Some(Failure {
+            self.history.last = Some(Failure {
                 outcome,
                 result,
                 raced: true,
@@ -175,7 +191,7 @@ impl<X: Exchange> Core<X, X::Response> {
             Next::Stop(report.with_final(report.is_final() || outcome.is_final))
         } else {
             let room = Room {
-                slack: self.course.latest_start(&self.engine).since(now),
+                slack: self.course.latest_start(self.engine).since(now),
                 replayable: self.exchange.is_replayable(),
             };
             self.course
@@ -183,10 +199,10 @@ impl<X: Exchange> Core<X, X::Response> {
                 .next(&outcome, &self.engine.policy, room, || self.engine.jitter())
         };
         match next {
-            Next::Resend => state.launch(Gate::new(true, now)),
+            Next::Resend => flight.launch(Gate::new(true, now)),
             Next::Retry(delay) => {
-                state.launch(Gate::new(false, now + delay));
-                let delays = &mut self.extras().delays;
+                flight.launch(Gate::new(false, now + delay));
+                let delays = &mut self.history.delays;
                 delays.extend((delays.len() < DELAYS_LOGGED).then_some(delay));
             }
             Next::Stop(report) => {
@@ -198,7 +214,7 @@ impl<X: Exchange> Core<X, X::Response> {
                 return Break(self.give_up::<K>(report, Origin::of(&outcome), result, now));
             }
         }
-        self.extras().last = Some(Failure {
+        self.history.last = Some(Failure {
             outcome,
             result,
             raced: false,
@@ -206,23 +222,22 @@ impl<X: Exchange> Core<X, X::Response> {
         Continue(())
     }
 
-    #[inline]
     fn refused<K: Stages>(
         &mut self,
-        state: &mut State,
+        flight: &mut Flight,
         stop: Stop,
         wait: Option<Duration>,
         racing: bool,
         now: Moment,
     ) -> Flow<X::Response> {
-        state.phase = Phase::Idle;
-        state.gate.leave(&self.engine, &self.course, now);
-        state.hold.settle(&self.engine, Health::Untested, now, now);
+        flight.phase = Phase::Idle;
+        flight.gate.leave(self.engine, self.course, now);
+        flight.hold.settle(self.engine, Health::Untested, now, now);
         if racing {
             return Continue(());
         }
         let report = self.course.ledger.give_up(stop);
-        let Some(last) = self.extras.as_mut().and_then(|extras| extras.last.take()) else {
+        let Some(last) = self.history.last.take() else {
             return Break(self.give_up::<K>(
                 report.with_retry_after(wait),
                 Origin::REFUSAL,
@@ -244,8 +259,8 @@ impl<X: Exchange> Core<X, X::Response> {
 
     /// Whether the call's time is really up, now that its cutoff seems to have passed.
     #[cold]
-    fn is_late<K: Stages>(&mut self, state: &mut State, now: Moment) -> bool {
-        state.extended_limit::<K>(self.exchange.progress(), &self.engine, &mut self.course);
+    fn is_late<K: Stages>(&mut self, flight: &mut Flight, now: Moment) -> bool {
+        flight.extended_limit::<K>(self.exchange.progress(), self.engine, self.course);
         now >= self.course.attempt_cutoff::<K>()
     }
 
@@ -253,11 +268,11 @@ impl<X: Exchange> Core<X, X::Response> {
     #[cold]
     fn too_late<K: Stages>(
         &mut self,
-        state: &mut State,
+        flight: &mut Flight,
         now: Moment,
     ) -> Result<X::Response, Error> {
-        state.phase = Phase::Idle;
-        state.hold.settle(&self.engine, Health::Well, now, now);
+        flight.phase = Phase::Idle;
+        flight.hold.settle(self.engine, Health::Well, now, now);
         let ledger = &self.course.ledger;
         let report = if K::RETRY {
             ledger.give_up(Stop::Deadline)
@@ -268,7 +283,6 @@ impl<X: Exchange> Core<X, X::Response> {
     }
 
     /// Ends a failed call. A failure that is a response stays one.
-    #[inline]
     fn give_up<K: Stages>(
         &mut self,
         report: Report,
@@ -303,49 +317,41 @@ impl<X: Exchange> Core<X, X::Response> {
         }
     }
 
-    /// Tells the enclosing attempt or handler, and the telemetry, how the call ended.
-    #[inline]
+    /// Announces the end, closes the span, and warns of a failure.
     fn announce<K: Stages>(
         &mut self,
         report: Report,
         cause: Option<&dyn Fn() -> Option<String>>,
         now: Moment,
     ) {
-        let context = &self.course.context;
-        if !K::SERVER && !frame::publish(report.into()) && context.node.is_some() {
-            context.post(report.into());
-        }
-        let (engine, extras) = (&*self.engine, self.extras.as_deref());
+        let (engine, history) = (&**self.engine, &*self.history);
         let finished = Finished {
             report,
             sent: self.course.ledger.sent(),
             started: self.course.started,
             now,
         };
-        engine
-            .telemetry
-            .finished(engine, &finished, || self.exchange.operation());
-        if K::RETRY {
-            if let Some(span) = extras.and_then(|extras| extras.span.as_ref()) {
-                telemetry::end_call(span, report);
-            }
-            if let Some(cause) = cause {
-                let delays = extras.map_or(&[][..], |extras| &extras.delays);
-                engine.telemetry.gave_up(
-                    engine,
-                    &finished,
-                    self.exchange.operation(),
-                    delays,
-                    cause,
-                );
-            }
+        announce::<K, X>(engine, self.exchange, Some(&self.course.context), &finished);
+        if let Some(span) = &history.span {
+            telemetry::end_call(span, report);
+        }
+        if K::RETRY
+            && let Some(cause) = cause
+        {
+            engine.telemetry.gave_up(
+                engine,
+                &finished,
+                self.exchange.operation(),
+                &history.delays,
+                cause,
+            );
         }
     }
 
     /// Drops a failed response once the next attempt is under way, since it may be holding the
     /// very connection or stream that this attempt needs.
     pub(super) fn let_go_of_response(&mut self) {
-        if let Some(last) = self.extras.as_mut().and_then(|extras| extras.last.as_mut())
+        if let Some(last) = &mut self.history.last
             && let Ok(response) = &last.result
         {
             last.result = Err(Some(X::describe(response)));
@@ -353,7 +359,89 @@ impl<X: Exchange> Core<X, X::Response> {
     }
 
     #[cfg(not(feature = "http"))]
-    fn lend(&self, _: Option<&mut State>, _: &mut X::Response, _: Report, _: Moment) -> bool {
+    fn lend(&self, _: Option<&mut Flight>, _: &mut X::Response, _: Report, _: Moment) -> bool {
         false
     }
+}
+
+/// Tells the counters how a call ended, and through its `context` the enclosing attempt or handler.
+#[inline(always)]
+pub(super) fn announce<K: Stages, X: Exchange>(
+    engine: &Engine,
+    exchange: &X,
+    context: Option<&crate::Context>,
+    call: &Finished,
+) {
+    if !K::SERVER
+        && let Some(context) = context
+    {
+        let report = call.report.into();
+        handoff::note_end(call.now, report);
+        if !frame::publish(report) && context.node.is_some() {
+            context.post(report);
+        }
+    }
+    engine
+        .telemetry
+        .finished(engine, call, K::DEADLINE || K::RETRY, || {
+            exchange.operation()
+        });
+}
+
+/// Ends a call that was refused before anything was sent.
+pub(super) fn refuse<K: Stages, X: Exchange>(
+    engine: &Engine,
+    exchange: &X,
+    direct: &Direct,
+    stop: Stop,
+    wait: Option<Duration>,
+) -> Error {
+    let report = Report::failure(0, stop, Class::Transient, Effect::None).with_retry_after(wait);
+    let call = Finished {
+        report,
+        sent: 0,
+        started: direct.started,
+        now: direct.started,
+    };
+    announce::<K, X>(engine, exchange, Some(&direct.inherited), &call);
+    if K::RETRY {
+        engine
+            .telemetry
+            .gave_up(engine, &call, exchange.operation(), &[], &|| None);
+    }
+    Error::reported(report, Origin::REFUSAL, engine.name.clone(), None)
+}
+
+/// Accounts for a call whose future was dropped, as by a timeout or a `select!`.
+///
+/// A write that was `in_flight` may have landed, and the handler around it must say so.
+pub(super) fn dropped(
+    engine: &Engine,
+    context: &crate::Context,
+    mut ledger: Ledger,
+    in_flight: bool,
+    started: Moment,
+    now: Moment,
+) {
+    if in_flight {
+        ledger.record(&Outcome::failure(Class::Transient));
+    }
+    let report = ledger.give_up(Stop::Cancelled);
+    if engine.retries && report.class() == Some(Class::Ambiguous) {
+        let report = ledger.give_up(Stop::Ambiguous).into();
+        if !frame::publish(report) {
+            context.post(report);
+        }
+    }
+    engine.telemetry.finished(
+        engine,
+        &Finished {
+            report,
+            sent: ledger.sent(),
+            started,
+            now,
+        },
+        true,
+        || None,
+    );
 }

@@ -6,8 +6,9 @@ use restraint_core::Moment;
 use restraint_core::retry::Ledger;
 
 use super::{Engine, Exchange, Progress, Stages};
-use crate::context::frame;
-use crate::{Context, clock};
+use crate::context::frame::{self, Frame};
+use crate::policy::BreakerKey;
+use crate::{Context, Policy, clock};
 
 /// One try at an operation, as given to the closure of [`Dependency::run`](crate::Dependency::run).
 #[derive(Clone, Copy, Debug)]
@@ -44,68 +45,104 @@ pub(super) struct Course {
 }
 
 impl Course {
-    #[inline]
-    pub(super) const fn unset() -> Self {
-        Self {
-            context: Context::new(),
-            cutoff: Moment::NEVER,
-            started: Moment::ZERO,
-            ledger: Ledger::new(false, false),
-            streaming: false,
-            guarded: false,
-            own_cutoff: false,
-        }
-    }
-
-    #[inline]
-    pub(super) fn begin<K: Stages, X: Exchange>(
-        &mut self,
-        engine: &Engine,
-        exchange: &mut X,
-        now: Moment,
-    ) {
-        let policy = &engine.policy;
-        self.context = match exchange.context() {
+    /// The context that a call finds at its first poll.
+    #[inline(always)]
+    pub(super) fn inherit<K: Stages, X: Exchange>(exchange: &mut X) -> Context {
+        match exchange.context() {
             Some(context) if K::SERVER => context,
             Some(context) => context.within(frame::inherit()),
             None => frame::inherit(),
-        };
-        let marks = &mut self.context.marks;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn new<K: Stages, X: Exchange>(
+        engine: &Engine,
+        exchange: &X,
+        mut context: Context,
+        now: Moment,
+    ) -> Self {
+        let policy = &engine.policy;
         if K::RETRY && K::BUDGET {
             // A whole stack answers only for its own retries and its own deadline.
-            marks.unpaid = false;
-            marks.own_deadline = false;
+            context.marks.unpaid = false;
+            context.marks.own_deadline = false;
         }
-
-        let terms = exchange.terms(policy);
-        let options = exchange.options();
+        let (terms, options) = (exchange.terms(policy), exchange.options());
         let repeatable = options
             .and_then(|options| options.repeatable)
             .unwrap_or(terms.repeatable || policy.repeatable);
-        self.streaming = options
+        let streaming = options
             .and_then(|options| options.streaming)
             .unwrap_or(terms.streaming || policy.streaming);
-        self.ledger = Ledger::new(repeatable, marks.owned);
-        self.started = now;
-        self.cutoff = self.context.deadline;
-        self.own_cutoff = marks.own_deadline;
 
-        if K::DEADLINE
-            && let Some(deadline) = policy.deadline
-            && now + deadline < self.cutoff
+        let (mut cutoff, mut own_cutoff, mut guarded) =
+            (context.deadline, context.marks.own_deadline, false);
+        match engine
+            .limits
+            .deadline
+            .filter(|_| K::DEADLINE)
+            .map(|deadline| now.after(deadline))
         {
-            self.cutoff = now + deadline;
-            self.own_cutoff = true;
-            if !self.streaming {
-                self.context.deadline = self.cutoff;
-                marks.own_deadline = !K::SERVER;
+            Some(deadline) if deadline < cutoff => {
+                (cutoff, own_cutoff) = (deadline, true);
+                if !streaming {
+                    context.deadline = deadline;
+                    context.marks.own_deadline = !K::SERVER;
+                }
             }
+            None if cutoff == Moment::NEVER => {
+                (cutoff, own_cutoff, guarded) = (now.after(engine.limits.longest_wait), true, true)
+            }
+            _ => {}
         }
-        if self.cutoff == Moment::NEVER && (!K::DEADLINE || policy.deadline.is_none()) {
-            self.cutoff = now + longest_wait(engine);
-            self.guarded = true;
-            self.own_cutoff = true;
+        Self {
+            ledger: Ledger::new(repeatable, context.marks.owned),
+            context,
+            cutoff,
+            started: now,
+            streaming,
+            guarded,
+            own_cutoff,
         }
+    }
+
+    /// When an attempt that starts now times out.
+    #[inline(always)]
+    pub(super) fn attempt_timeout<K: Stages>(&self, engine: &Engine, now: Moment) -> Moment {
+        if K::RETRY {
+            now.after(engine.limits.attempt_timeout)
+        } else {
+            Moment::NEVER
+        }
+    }
+
+    /// Narrows the call's `context` to the attempt just dispatched.
+    #[inline(always)]
+    pub(super) fn attempt_frame<K: Stages>(
+        &self,
+        mut context: Context,
+        engine: &Engine,
+        timeout: Moment,
+        is_free: bool,
+    ) -> Frame {
+        let number = self.ledger.sent();
+        if K::RETRY {
+            if timeout < context.deadline && !self.streaming {
+                context.deadline = timeout;
+                context.marks.own_deadline = true;
+            }
+            context.marks.attempt = number.try_into().unwrap_or(u8::MAX);
+            context.marks.owned = self.ledger.sends_owned(&engine.policy);
+            context.marks.retry |= number > 1;
+            context.marks.unpaid |= number > 1 && !is_free;
+        }
+        context.marks.unpaid &= !K::BUDGET;
+        let mut frame = Frame::new(context);
+        if K::SERVER {
+            frame.adopt_mailbox();
+        }
+        frame
     }
 
     /// When the wait for a dispatched attempt ends. Layers that only limit or count calls leave
@@ -127,10 +164,10 @@ impl Course {
                 self.own_cutoff = self.context.marks.own_deadline;
             }
             Progress::Uploading(at) if self.guarded => {
-                self.cutoff = self.cutoff.max(at + longest_wait(engine))
+                self.cutoff = self.cutoff.max(at.after(engine.limits.longest_wait))
             }
             Progress::AwaitingCaller if self.guarded => {
-                self.cutoff = clock::now() + longest_wait(engine)
+                self.cutoff = clock::now().after(engine.limits.longest_wait)
             }
             _ => {}
         }
@@ -146,11 +183,32 @@ impl Course {
     }
 }
 
-/// `max_wait` must not cut short the attempts that the user allowed for.
-#[inline]
-fn longest_wait(engine: &Engine) -> Duration {
-    let policy = &engine.policy;
-    policy.attempt_timeout.map_or(policy.max_wait, |each| {
-        each.saturating_mul(policy.attempts).max(policy.max_wait)
-    })
+/// What every call needs from the policy, worked out once. Times are in nanoseconds.
+pub(crate) struct Limits {
+    deadline: Option<u64>,
+    attempt_timeout: u64,
+    longest_wait: u64,
+    /// Hedges, and circuits with keys, are beyond a direct call.
+    pub(super) needs_managing: bool,
+}
+
+impl Limits {
+    pub(crate) fn of(policy: &Policy) -> Self {
+        let nanos = |time: Duration| (Moment::ZERO + time).as_nanos();
+        // `max_wait` must not cut short the attempts that the user allowed for.
+        let attempts = policy
+            .attempt_timeout
+            .unwrap_or_default()
+            .saturating_mul(policy.attempts);
+        Self {
+            deadline: policy.deadline.map(nanos),
+            attempt_timeout: policy.attempt_timeout.map_or(u64::MAX, nanos),
+            longest_wait: nanos(policy.max_wait.max(attempts)),
+            needs_managing: policy.hedge.is_some()
+                || policy
+                    .breaker
+                    .as_ref()
+                    .is_some_and(|breaker| breaker.per != BreakerKey::Dependency),
+        }
+    }
 }

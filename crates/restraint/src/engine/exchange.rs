@@ -77,7 +77,6 @@ pub(crate) trait Exchange {
     }
 
     /// Whether more of the response is still to come, so that it needs a lease.
-    #[cfg(feature = "http")]
     fn is_streaming(_response: &Self::Response) -> bool {
         false
     }
@@ -125,4 +124,26 @@ pub(crate) struct Dispatch<'a> {
     pub(crate) owned: bool,
     pub(crate) context: &'a Context,
     pub(crate) engine: &'a Engine,
+}
+
+impl<'a> Dispatch<'a> {
+    /// `seen` is the call's `context` as this attempt sees it.
+    #[inline(always)]
+    pub(super) fn new(
+        engine: &'a Engine,
+        context: &'a Context,
+        seen: &Context,
+        number: u32,
+        limit: Moment,
+        now: Moment,
+    ) -> Self {
+        Self {
+            attempt: Attempt { number, limit },
+            deadline: seen.deadline,
+            now,
+            owned: seen.marks.owned,
+            context,
+            engine,
+        }
+    }
 }

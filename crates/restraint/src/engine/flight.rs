@@ -1,28 +1,20 @@
-//! One attempt, from its gate to its answer.
+//! One attempt of a managed call, from its gate to its answer.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use pin_project_lite::pin_project;
-use restraint_core::{Health, Moment};
+use restraint_core::{Health, Moment, Outcome};
 use tracing::Span;
 
-use super::call::Core;
 use super::course::Course;
 use super::gate::{Gate, Held};
 use super::hold::Hold;
-use super::{Attempt, Dispatch, Engine, Exchange, Progress, Stages};
-use crate::context::frame::{self, Frame};
-use crate::{Stop, clock};
-
-pin_project! {
-    pub(super) struct Flight<F> {
-        #[pin]
-        future: Option<F>,
-        pub(super) state: State,
-    }
-}
+use super::managed::Core;
+use super::{Dispatch, Engine, Exchange, Progress, Stages};
+use crate::context::frame::Frame;
+use crate::context::handoff;
+use crate::{BoxError, Stop, clock};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -31,7 +23,8 @@ pub(super) enum Phase {
     Running,
 }
 
-pub(super) struct State {
+/// All of an attempt but its future, which is pinned elsewhere.
+pub(super) struct Flight {
     pub(super) phase: Phase,
     pub(super) gate: Gate,
     pub(super) hold: Hold,
@@ -41,14 +34,14 @@ pub(super) struct State {
     pub(super) timeout: Moment,
     /// Whether the attempt went straight to another layer, whose word on the effect then holds.
     pub(super) nested: bool,
-    pub(super) span: Option<Box<Span>>,
+    pub(super) span: Option<Span>,
 }
 
 /// What polling a flight came to.
 pub(super) enum Event<R, E> {
     /// Nothing yet. Poll again when woken, or at this moment.
     Pending(Moment),
-    Answered(R),
+    Answered(R, Outcome),
     Ended(Ending<E>),
 }
 
@@ -56,54 +49,40 @@ pub(super) enum Event<R, E> {
 pub(super) enum Ending<E> {
     Failed(E),
     /// The service failed its readiness check, so it can never be called again.
-    Broken(E),
+    Broken(BoxError),
     TimedOut,
     Cancelled,
     Refused(Stop, Option<Duration>),
 }
 
-impl<F> Flight<F> {
-    #[inline]
-    pub(super) fn new() -> Self {
-        let state = State {
+impl Flight {
+    pub(super) fn idle() -> Self {
+        Self {
             phase: Phase::Idle,
-            gate: Gate::new(true, Moment::ZERO),
+            gate: Gate::passed(),
             hold: Hold::default(),
             frame: Frame::new(crate::Context::new()),
             timeout: Moment::NEVER,
             nested: false,
             span: None,
-        };
-        Self {
-            future: None,
-            state,
         }
     }
 
-    #[inline]
-    pub(super) fn state(self: Pin<&mut Self>) -> &mut State {
-        self.project().state
+    pub(super) fn launch(&mut self, gate: Gate) {
+        self.phase = Phase::AtGate;
+        self.gate = gate;
     }
 
-    /// Drives the attempt, and leaves a fresh reading of the clock in `now`.
-    ///
-    /// A flight at its gate is trusted to have been given one.
-    #[inline]
-    pub(super) fn poll<K, X>(
-        self: Pin<&mut Self>,
-        core: &mut Core<X, X::Response>,
+    /// Drives the attempt. It is given a fresh reading of the clock in `now`, and leaves one there.
+    pub(super) fn poll<K: Stages, X: Exchange>(
+        &mut self,
+        mut future: Pin<&mut Option<X::Future>>,
+        core: &mut Core<'_, X>,
         now: &mut Moment,
         cx: &mut Context<'_>,
-    ) -> Event<X::Response, X::Error>
-    where
-        K: Stages,
-        X: Exchange<Future = F>,
-        F: Future<Output = Result<X::Response, X::Error>>,
-    {
-        let this = self.project();
-        let (mut future, state) = (this.future, this.state);
-        let dispatching = state.phase == Phase::AtGate;
-        if dispatching && let Some(event) = state.clear_gate::<K, X>(core, *now, cx) {
+    ) -> Event<X::Response, X::Error> {
+        let dispatching = self.phase == Phase::AtGate;
+        if dispatching && let Some(event) = self.clear_gate::<K, X>(core, *now, cx) {
             return event;
         }
         let Core {
@@ -112,53 +91,44 @@ impl<F> Flight<F> {
             exchange,
             ..
         } = core;
-        let limit = state.timeout.min(course.attempt_cutoff::<K>());
-        state.frame.promise(cx.waker(), limit);
-
-        let polled = {
-            let _entered = state.span.as_deref().map(Span::enter);
-            let (deadline, marks) = (state.frame.context.deadline, state.frame.context.marks);
-            state.frame.enter(|| {
-                if dispatching {
-                    let number = if K::RETRY {
-                        course.ledger.sent()
-                    } else {
-                        marks.attempt.into()
-                    };
-                    let attempt = Attempt { number, limit };
-                    let dispatch = Dispatch {
-                        attempt,
-                        deadline,
-                        now: *now,
-                        owned: marks.owned,
-                        context: &course.context,
-                        engine,
-                    };
-                    ((), state.nested) =
-                        frame::reaches_layer(|| future.set(Some(exchange.send(&dispatch))));
-                }
-                future
-                    .as_mut()
-                    .as_pin_mut()
-                    .map_or(Poll::Pending, |future| future.poll(cx))
-            })
+        let limit = self.timeout.min(course.attempt_cutoff::<K>());
+        let seen = &self.frame.context;
+        let number = if K::RETRY {
+            course.ledger.sent()
+        } else {
+            seen.marks.attempt.into()
         };
-        if polled.is_ready() || !dispatching {
-            *now = clock::now();
-        }
+        let dispatch = Dispatch::new(engine, &course.context, seen, number, limit, *now);
+        self.frame.promise(cx.waker(), limit);
+        let polled = {
+            let _span = self.span.as_ref().map(Span::enter);
+            let _frame = self.frame.install();
+            if dispatching {
+                ((), self.nested) =
+                    handoff::reaches_layer(|| future.set(Some(exchange.send(&dispatch))));
+            }
+            future
+                .as_mut()
+                .as_pin_mut()
+                .map_or(Poll::Pending, |future| future.poll(cx))
+        };
+        let before = std::mem::replace(now, clock::now());
         if polled.is_pending()
             && let Some(answered) = exchange.answered_at()
         {
-            state.hold.begin_streaming(engine, answered, *now);
+            self.hold.begin_streaming(engine, answered, *now);
         }
         let event = match polled {
-            Poll::Ready(Ok(response)) => Event::Answered(response),
-            Poll::Ready(Err(error)) => Event::Ended(Ending::Failed(error)),
-            Poll::Pending if course.context.node.is_some() && course.context.is_cancelled() => {
-                Event::Ended(Ending::Cancelled)
+            Poll::Ready(Ok(response)) => {
+                let outcome = exchange.judge(engine, &response);
+                Event::Answered(response, outcome)
             }
-            Poll::Pending if *now < limit => return Event::Pending(limit),
-            Poll::Pending => match state.extended_limit::<K>(exchange.progress(), engine, course) {
+            Poll::Ready(Err(error)) => Event::Ended(Ending::Failed(error)),
+            Poll::Pending if course.context.is_cancelled() => Event::Ended(Ending::Cancelled),
+            // Time is up only by a reading from before the poll, so that the layers inside have
+            // seen it too and had the chance to end with their own reports.
+            Poll::Pending if before < limit => return Event::Pending(limit),
+            Poll::Pending => match self.extended_limit::<K>(exchange.progress(), engine, course) {
                 limit if *now < limit => return Event::Pending(limit),
                 _ => Event::Ended(Ending::TimedOut),
             },
@@ -168,14 +138,17 @@ impl<F> Flight<F> {
     }
 
     /// Drops the attempt, if there is one, and gives back what it holds.
-    #[cold]
-    pub(super) fn abandon(self: Pin<&mut Self>, engine: &Engine, course: &Course, now: Moment) {
-        let mut this = self.project();
-        this.future.set(None);
-        let state = this.state;
-        let was_running = std::mem::replace(&mut state.phase, Phase::Idle) == Phase::Running;
-        state.gate.leave(engine, course, now);
-        state.hold.settle(
+    pub(super) fn abandon<F>(
+        &mut self,
+        mut future: Pin<&mut Option<F>>,
+        engine: &Engine,
+        course: &Course,
+        now: Moment,
+    ) {
+        future.set(None);
+        let was_running = std::mem::replace(&mut self.phase, Phase::Idle) == Phase::Running;
+        self.gate.leave(engine, course, now);
+        self.hold.settle(
             engine,
             if was_running {
                 Health::Interrupted
@@ -185,22 +158,13 @@ impl<F> Flight<F> {
             now,
             now,
         );
-        state.span = None;
-    }
-}
-
-impl State {
-    #[inline]
-    pub(super) fn launch(&mut self, gate: Gate) {
-        self.phase = Phase::AtGate;
-        self.gate = gate;
+        self.span = None;
     }
 
     /// Readies the attempt for dispatch, or says why it can't be dispatched now.
-    #[inline]
     fn clear_gate<K: Stages, X: Exchange>(
         &mut self,
-        core: &mut Core<X, X::Response>,
+        core: &mut Core<'_, X>,
         now: Moment,
         cx: &mut Context<'_>,
     ) -> Option<Event<X::Response, X::Error>> {
@@ -208,10 +172,10 @@ impl State {
             engine,
             course,
             exchange,
-            extras,
+            history,
         } = core;
         let refused = |stop, wait| Some(Event::Ended(Ending::Refused(stop, wait)));
-        if course.context.node.is_some() && course.context.is_cancelled() {
+        if course.context.is_cancelled() {
             return refused(Stop::Cancelled, None);
         }
         if now >= course.cutoff {
@@ -227,7 +191,7 @@ impl State {
         }
         match exchange.poll_ready(cx) {
             Poll::Ready(Ok(())) => {}
-            Poll::Ready(Err(error)) => return Some(Event::Ended(Ending::Broken(error))),
+            Poll::Ready(Err(error)) => return Some(Event::Ended(Ending::Broken(error.into()))),
             Poll::Pending => return Some(Event::Pending(course.cutoff)),
         }
         // An earlier attempt may have gone on reading the body while this one waited.
@@ -239,37 +203,22 @@ impl State {
         self.phase = Phase::Running;
         self.hold.started = now;
         self.hold.answered = None;
-        self.frame = Frame::new(course.context.clone());
-        let context = &mut self.frame.context;
-        if K::RETRY {
-            self.timeout = engine
-                .policy
-                .attempt_timeout
-                .map_or(Moment::NEVER, |timeout| now + timeout);
-            if self.timeout < context.deadline && !course.streaming {
-                context.deadline = self.timeout;
-                context.marks.own_deadline = true;
-            }
-            context.marks.attempt = number.try_into().unwrap_or(u16::MAX);
-            context.marks.owned = course.ledger.sends_owned(&engine.policy);
-            context.marks.retry |= number > 1;
-            context.marks.unpaid |= !K::BUDGET && number > 1 && !self.gate.is_free;
-            if let Some(parent) = extras.as_ref().and_then(|extras| extras.span.as_ref()) {
-                self.span = Some(Box::new(exchange.span(parent, number - 1)));
-            }
-        }
-        if K::BUDGET {
-            context.marks.unpaid = false;
-        }
-        if K::SERVER {
-            self.frame.adopt_mailbox();
-        }
+        self.timeout = course.attempt_timeout::<K>(engine, now);
+        self.frame = course.attempt_frame::<K>(
+            course.context.clone(),
+            engine,
+            self.timeout,
+            self.gate.is_free,
+        );
+        self.span = history
+            .span
+            .as_ref()
+            .map(|parent| exchange.span(parent, number - 1));
         None
     }
 
     /// The limit of an attempt that seems to have run out of time, once uploads and response
     /// bodies have been allowed for.
-    #[cold]
     pub(super) fn extended_limit<K: Stages>(
         &mut self,
         progress: Progress,

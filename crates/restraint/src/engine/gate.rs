@@ -56,6 +56,22 @@ impl Gate {
         }
     }
 
+    pub(super) fn queued(place: Place) -> Self {
+        Self {
+            step: Step::Queued(place),
+            ..Self::passed()
+        }
+    }
+
+    pub(super) const fn passed() -> Self {
+        Self {
+            step: Step::Through,
+            not_before: Moment::ZERO,
+            is_free: true,
+            is_hedge: false,
+        }
+    }
+
     /// Goes as far as it can. `Ok` means that `hold` has all that the attempt needs.
     #[inline]
     pub(super) fn pass<K: Stages, X: Exchange>(
@@ -88,7 +104,7 @@ impl Gate {
             return Ok(());
         }
         // The breaker comes first, so that nothing queues only to be refused.
-        if K::BREAKER {
+        if K::BREAKER && hold.ticket.is_none() {
             self.take_ticket(hold, engine, course, exchange, now)?;
         }
         if K::ADMISSION

@@ -6,16 +6,16 @@ use std::task::Context;
 
 use restraint_core::Moment;
 
-use super::call::Core;
-use super::flight::{Event, Flight, Phase};
+use super::flight::{Flight, Phase};
 use super::gate::Gate;
+use super::managed::Core;
 use super::{Exchange, Progress, Stages};
 use crate::policy::Hedge;
 use crate::{Error, clock};
 
 pub(super) struct Hedges<F> {
     /// Fewer than the policy's attempts. A flight that has ended is used again.
-    pub(super) flights: Vec<Pin<Box<Flight<F>>>>,
+    pub(super) flights: Vec<(Flight, Pin<Box<Option<F>>>)>,
     /// The newest attempt's start, and when to hedge it.
     plan: Option<(Moment, Moment)>,
 }
@@ -33,59 +33,55 @@ impl<F> Hedges<F> {
     /// Polls the first attempt and its hedges. `Err` is when to poll again if nothing wakes the task.
     pub(super) fn race<K, X>(
         &mut self,
-        mut first: Pin<&mut Flight<F>>,
-        core: &mut Core<X, X::Response>,
+        first: &mut Flight,
+        mut first_future: Pin<&mut Option<F>>,
+        core: &mut Core<'_, X>,
         cx: &mut Context<'_>,
     ) -> Result<Result<X::Response, Error>, Moment>
     where
         K: Stages,
         X: Exchange<Future = F>,
-        F: Future<Output = Result<X::Response, X::Error>>,
     {
         let mut now = clock::now();
         'race: loop {
             let mut wake_at = Moment::NEVER;
             for index in 0..=self.flights.len() {
                 let racing = self
-                    .all(&first)
-                    .filter(|flight| flight.state.phase != Phase::Idle)
+                    .all(first)
+                    .filter(|flight| flight.phase != Phase::Idle)
                     .count()
                     > 1;
-                let mut flight = self
-                    .flights
-                    .get_mut(index.wrapping_sub(1))
-                    .map_or(first.as_mut(), Pin::as_mut);
-                if flight.state.phase == Phase::Idle {
+                let (flight, future) = match self.flights.get_mut(index.wrapping_sub(1)) {
+                    Some((flight, future)) => (flight, future.as_mut()),
+                    None => (&mut *first, first_future.as_mut()),
+                };
+                if flight.phase == Phase::Idle {
                     continue;
                 }
-                let flow = match flight.as_mut().poll::<K, X>(core, &mut now, cx) {
-                    Event::Pending(until) => {
+                let event = flight.poll::<K, X>(future, core, &mut now, cx);
+                let result = match core.follow::<K>(flight, event, racing, now) {
+                    Ok(ControlFlow::Break(result)) => result,
+                    Ok(ControlFlow::Continue(())) => continue 'race,
+                    Err(until) => {
                         wake_at = wake_at.min(until);
                         continue;
                     }
-                    Event::Answered(response) => {
-                        core.answered::<K>(flight.as_mut().state(), response, racing, now)
-                    }
-                    Event::Ended(ending) => {
-                        core.ended::<K>(flight.as_mut().state(), ending, racing, now)
-                    }
                 };
-                let ControlFlow::Break(result) = flow else {
-                    continue 'race;
-                };
-                let winner_started = flight.state.hold.started;
-                for loser in self.flights.iter_mut().map(Pin::as_mut).chain([first]) {
+                let winner_started = flight.hold.started;
+                let hedges = self
+                    .flights
+                    .iter_mut()
+                    .map(|(flight, future)| (flight, future.as_mut()));
+                for (loser, future) in hedges.chain([(first, first_future)]) {
                     // Leaving out the slow attempts would pull the percentile ever lower.
-                    if loser.state.phase == Phase::Running
-                        && loser.state.hold.started < winner_started
-                    {
-                        core.engine.latency.record(loser.state.hold.started, now);
+                    if loser.phase == Phase::Running && loser.hold.started < winner_started {
+                        core.engine.latency.record(loser.hold.started, now);
                     }
-                    loser.abandon(&core.engine, &core.course, now);
+                    loser.abandon(future, core.engine, core.course, now);
                 }
                 return Ok(result);
             }
-            let due = self.due(&first, core);
+            let due = self.due(first, core);
             if now < due {
                 return Err(wake_at.min(due));
             }
@@ -93,21 +89,20 @@ impl<F> Hedges<F> {
         }
     }
 
-    fn all<'a>(&'a self, first: &'a Flight<F>) -> impl Iterator<Item = &'a Flight<F>> {
-        self.flights.iter().map(|flight| &**flight).chain([first])
+    fn all<'a>(&'a self, first: &'a Flight) -> impl Iterator<Item = &'a Flight> {
+        self.flights.iter().map(|(flight, _)| flight).chain([first])
     }
 
     /// When the next hedge should start.
-    fn due<X: Exchange>(&mut self, first: &Flight<F>, core: &Core<X, X::Response>) -> Moment {
+    fn due<X: Exchange>(&mut self, first: &Flight, core: &Core<'_, X>) -> Moment {
         let engine = &core.engine;
-        let told_to_wait = core.extras.iter().filter_map(|extras| extras.last.as_ref());
-        let told_to_wait = told_to_wait
-            .into_iter()
-            .any(|last| last.outcome.is_final || last.outcome.retry_after.is_some());
+        let told_to_wait = core
+            .history
+            .last
+            .as_ref()
+            .is_some_and(|last| last.outcome.is_final || last.outcome.retry_after.is_some());
         if told_to_wait
-            || self
-                .all(first)
-                .any(|flight| flight.state.phase == Phase::AtGate)
+            || self.all(first).any(|flight| flight.phase == Phase::AtGate)
             || !core.course.ledger.may_hedge(&engine.policy)
             || !core.exchange.is_replayable()
             || core.exchange.progress() == Progress::Answered
@@ -116,7 +111,7 @@ impl<F> Hedges<F> {
         }
         let newest = self
             .all(first)
-            .map(|flight| flight.state.hold.started)
+            .map(|flight| flight.hold.started)
             .max()
             .unwrap_or_default();
         if self
@@ -142,13 +137,13 @@ impl<F> Hedges<F> {
         let idle = self
             .flights
             .iter()
-            .position(|flight| flight.state.phase == Phase::Idle);
+            .position(|(flight, _)| flight.phase == Phase::Idle);
         let index = idle.unwrap_or_else(|| {
-            self.flights.push(Box::pin(Flight::new()));
+            self.flights.push((Flight::idle(), Box::pin(None)));
             self.flights.len() - 1
         });
         let mut gate = Gate::new(false, now);
         gate.is_hedge = true;
-        self.flights[index].as_mut().state().launch(gate);
+        self.flights[index].0.launch(gate);
     }
 }

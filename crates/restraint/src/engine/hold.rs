@@ -53,7 +53,6 @@ impl Hold {
         self.return_permit(engine, health, ended, now);
     }
 
-    #[inline]
     pub(super) fn return_ticket(
         &mut self,
         engine: &Engine,
@@ -61,20 +60,17 @@ impl Hold {
         ended: Moment,
         now: Moment,
     ) {
-        if let Some(ticket) = self.ticket.take()
-            && let (Some(breaker), Some(policy)) = (&engine.breaker, &engine.policy.breaker)
-        {
-            let mark = Mark::of(health, self.started, ended, policy, &engine.latency);
-            if let Some(state) = self
-                .circuit(breaker)
-                .record(policy, ticket, mark, now, || engine.jitter())
-            {
-                engine.telemetry.breaker_changed(engine, state);
-            }
+        if let Some(ticket) = self.ticket.take() {
+            engine.return_ticket(
+                self.keyed.as_deref(),
+                ticket,
+                health,
+                (self.started, ended),
+                now,
+            );
         }
     }
 
-    #[inline]
     pub(super) fn return_permit(
         &mut self,
         engine: &Engine,
@@ -82,12 +78,42 @@ impl Hold {
         ended: Moment,
         now: Moment,
     ) {
-        if std::mem::take(&mut self.permit)
-            && let Some(admission) = &engine.admission
-        {
+        if std::mem::take(&mut self.permit) {
+            engine.return_permit(health, (self.started, ended), now);
+        }
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub(super) fn return_ticket(
+        &self,
+        keyed: Option<&Slot<Circuit>>,
+        ticket: Ticket,
+        health: Health,
+        (started, ended): (Moment, Moment),
+        now: Moment,
+    ) {
+        if let (Some(breaker), Some(policy)) = (&self.breaker, &self.policy.breaker) {
+            let mark = Mark::of(health, started, ended, policy, &self.latency);
+            let circuit = keyed.map_or(breaker.shared(), |slot| slot);
+            if let Some(state) = circuit.record(policy, ticket, mark, now, || self.jitter()) {
+                self.telemetry.breaker_changed(self, state);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn return_permit(
+        &self,
+        health: Health,
+        (started, ended): (Moment, Moment),
+        now: Moment,
+    ) {
+        if let Some(admission) = &self.admission {
             admission.release(
                 Usage {
-                    started: self.started,
+                    started,
                     ended,
                     health,
                 },

@@ -2,13 +2,13 @@
 
 use restraint_core::{Health, Moment, Outcome};
 
-use super::call::Core;
-use super::flight::State;
+use super::flight::Flight;
+use super::managed::Core;
 use super::{Exchange, Progress, Stages};
 use crate::error::find;
 use crate::{BoxError, Class, Effect, Error, Stop};
 
-impl<X: Exchange> Core<X, X::Response> {
+impl<X: Exchange> Core<'_, X> {
     /// Classifies an error, and unwraps the real failure from what other layers put around it.
     pub(super) fn judge_error(&self, error: BoxError, nested: bool) -> (Outcome, Option<BoxError>) {
         let ours = find::<Error>(&*error);
@@ -69,18 +69,17 @@ impl<X: Exchange> Core<X, X::Response> {
     }
 
     /// Adds what the calls inside the attempt reported, and enters the result in the ledger.
-    #[inline]
     pub(super) fn account<K: Stages>(
         &mut self,
-        state: &mut State,
+        flight: &mut Flight,
         outcome: &mut Outcome,
         answered: bool,
         now: Moment,
     ) {
-        let below = state.frame.collect();
+        let below = flight.frame.collect();
         if !below.is_nothing() {
             let below = below.report();
-            if state.nested && !below.is_success() {
+            if flight.nested && !below.is_success() {
                 if !K::RETRY
                     && let Some(class) = below.class()
                 {
@@ -101,17 +100,17 @@ impl<X: Exchange> Core<X, X::Response> {
             outcome.absorb(&below);
         }
         if outcome.stop == Some(Stop::Deadline) && outcome.health == Health::Ill {
-            outcome.health = self.health_of_timeout(state, now);
+            outcome.health = self.health_of_timeout(flight, now);
         }
         self.course.ledger.record(outcome);
 
-        let (engine, started) = (&*self.engine, state.hold.started);
+        let (engine, started) = (&**self.engine, flight.hold.started);
         if (K::RETRY || K::BREAKER || K::ADMISSION)
             && matches!(outcome.class, None | Some(Class::Rejected))
         {
             engine
                 .latency
-                .record(started, state.hold.answered.unwrap_or(now));
+                .record(started, flight.hold.answered.unwrap_or(now));
         }
         if K::RETRY
             && let Some(pacer) = &engine.pacer
@@ -120,14 +119,14 @@ impl<X: Exchange> Core<X, X::Response> {
         }
     }
 
-    fn health_of_timeout(&self, state: &State, now: Moment) -> Health {
+    fn health_of_timeout(&self, flight: &Flight, now: Moment) -> Health {
         if self.exchange.progress() == Progress::AwaitingCaller {
             return Health::Untested;
         }
-        let own = state.timeout <= self.course.cutoff || self.course.own_cutoff;
-        let limit = state.timeout.min(self.course.cutoff);
+        let own = flight.timeout <= self.course.cutoff || self.course.own_cutoff;
+        let limit = flight.timeout.min(self.course.cutoff);
         Health::of_timeout(
-            state.hold.started,
+            flight.hold.started,
             limit,
             now,
             own,

@@ -8,9 +8,9 @@ use restraint_core::{Health, Moment, Outcome};
 use tokio::task::AbortHandle;
 use tokio::time::Sleep;
 
-use super::call::Core;
-use super::flight::State;
+use super::flight::Flight;
 use super::hold::Hold;
+use super::managed::Core;
 use super::{Engine, Exchange};
 use crate::context::Cancelled;
 use crate::error::Origin;
@@ -33,13 +33,12 @@ struct Terms {
     hold: Mutex<Option<Hold>>,
 }
 
-impl<X: Exchange> Core<X, X::Response> {
+impl<X: Exchange> Core<'_, X> {
     /// Gives a lease to a response that is still streaming, with the grants of its attempt if that
     /// succeeded, and says whether it did.
-    #[inline]
     pub(super) fn lend(
         &self,
-        success: Option<&mut State>,
+        success: Option<&mut Flight>,
         response: &mut X::Response,
         report: Report,
         now: Moment,
@@ -51,16 +50,16 @@ impl<X: Exchange> Core<X, X::Response> {
         is_streaming
     }
 
-    fn lease(&self, success: Option<&mut State>, report: Report, now: Moment) -> Lease {
-        let engine = &self.engine;
+    fn lease(&self, success: Option<&mut Flight>, report: Report, now: Moment) -> Lease {
+        let engine = self.engine;
         let context = success
             .as_ref()
-            .map_or(&self.course.context, |state| &state.frame.context)
+            .map_or(&self.course.context, |flight| &flight.frame.context)
             .clone();
-        let hold = success.map(|state| {
-            state.hold.begin_streaming(engine, now, now);
-            let hold = std::mem::take(&mut state.hold);
-            state.hold.started = hold.started;
+        let hold = success.map(|flight| {
+            flight.hold.begin_streaming(engine, now, now);
+            let hold = std::mem::take(&mut flight.hold);
+            flight.hold.started = hold.started;
             hold
         });
         let has_permit = hold.as_ref().is_some_and(|hold| hold.permit);

@@ -13,6 +13,7 @@ mod alarm;
 mod call;
 mod conclude;
 mod course;
+mod direct;
 mod exchange;
 mod flight;
 mod gate;
@@ -21,6 +22,7 @@ mod hold;
 mod judge;
 #[cfg(feature = "http")]
 mod lease;
+mod managed;
 mod stages;
 
 use std::fmt;
@@ -28,6 +30,7 @@ use std::sync::{Arc, Mutex};
 
 pub(crate) use call::Call;
 pub use course::Attempt;
+pub(crate) use course::Limits;
 #[cfg(feature = "http")]
 pub(crate) use exchange::Terms;
 pub(crate) use exchange::{Dispatch, Exchange, Progress};
@@ -54,6 +57,9 @@ use crate::{Context, SharedBudget, lock};
 pub struct Engine {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) policy: Policy,
+    pub(crate) limits: Limits,
+    /// Whether it has the retry stage, for `Drop`, which can't ask its type.
+    pub(crate) retries: bool,
     pub(crate) classifiers: Classifiers,
     pub(crate) budget: Option<Arc<Budget>>,
     pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
@@ -85,10 +91,13 @@ impl Engine {
     }
 
     /// Credits a success to the budgets.
-    #[inline]
+    #[inline(always)]
     fn earn(&self, context: &Context, now: Moment) {
         if let Some(budget) = &self.budget {
-            budget.earn(context.node.as_ref().and_then(|_| context.tenant()), now);
+            budget.earn(
+                budget.has_tenants().then(|| context.tenant()).flatten(),
+                now,
+            );
             if let Some(shared) = &self.shared_budget {
                 shared.earn();
             }

@@ -10,7 +10,7 @@ use tower_service::Service;
 use super::config::{self, Configured};
 use super::exchange::Grpc;
 use super::{ClientFuture, InvalidServiceConfig, ResponseBody};
-use crate::context::frame;
+use crate::context::handoff;
 use crate::engine::{Call, Engine, Stages, Terms};
 use crate::http::RequestBody;
 use crate::http::outgoing::Outgoing;
@@ -156,7 +156,7 @@ impl<S, K, Up> Client<S, K, Up> {
         In: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
         Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
     {
-        frame::note_layer_called();
+        handoff::note_layer_called();
         let (methods, path) = (self.methods.as_deref(), request.uri().path());
         let method = methods.and_then(|methods| methods.configured.find(path));
         let engine = method.map_or(&self.engine, |method| &method.dependency.engine);

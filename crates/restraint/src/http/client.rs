@@ -20,7 +20,7 @@ use super::outgoing::Outgoing;
 use super::report_header::ReportHeader;
 use super::transport::{self, Redirected};
 use super::{RequestBody, ResponseBody, span, status};
-use crate::context::frame;
+use crate::context::handoff;
 use crate::engine::{Call, Dispatch, Engine, Exchange, Lease, Progress, Stages, Terms};
 use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Verdict};
 
@@ -105,7 +105,7 @@ impl<S, K> Client<S, K> {
         In::Error: Into<BoxError>,
         K: Stages,
     {
-        frame::note_layer_called();
+        handoff::note_layer_called();
         let request = Outgoing::new::<K, In>(request, &self.engine);
         let keyed = self.engine.policy.idempotency_keys
             && request

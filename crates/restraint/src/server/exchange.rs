@@ -13,7 +13,7 @@ use restraint_core::Outcome;
 use tower_service::Service;
 
 use super::inbound::{Inbound, Protocol};
-use crate::context::frame;
+use crate::context::{frame, handoff};
 use crate::engine::{Dispatch, Engine, Exchange, Lease, Terms};
 use crate::error::find;
 use crate::http::body::Reply;
@@ -79,7 +79,7 @@ where
             self.service.call(request)
         });
         // A handler is not a layer, whatever it calls first.
-        frame::forget_layer_called();
+        handoff::forget_layer_called();
         Handling {
             future,
             broken: self.broken.take(),

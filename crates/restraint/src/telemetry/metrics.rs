@@ -2,6 +2,7 @@
 //! recorder may be installed after a layer is built but must be there before it is used.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Label, Unit, counter, gauge, histogram};
@@ -22,7 +23,7 @@ pub(super) struct Metrics {
     unnamed: OnceLock<Series>,
     operations: Keyed<OnceLock<Series>>,
     gauges: OnceLock<Gauges>,
-    gauges_due: std::sync::atomic::AtomicU64,
+    gauges_due: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -53,16 +54,22 @@ impl Metrics {
         }
     }
 
-    #[inline]
-    pub(super) fn finished(&self, engine: &Engine, call: &Finished, operation: Option<&str>) {
-        use std::sync::atomic::Ordering::Relaxed;
-
-        match operation {
-            None => self
-                .unnamed
-                .get_or_init(|| self.series(engine, ""))
-                .record(call),
-            Some(operation) => self.record_named(engine, call, operation),
+    #[inline(always)]
+    pub(super) fn finished<'a>(
+        &self,
+        engine: &Engine,
+        call: &Finished,
+        times_successes: bool,
+        operation: impl FnOnce() -> Option<&'a str>,
+    ) {
+        if times_successes || !call.report.is_success() {
+            match operation() {
+                None => self
+                    .unnamed
+                    .get_or_init(|| self.series(engine, ""))
+                    .record(*call),
+                Some(operation) => self.record_named(engine, *call, operation),
+            }
         }
         if call.now.as_nanos() >= self.gauges_due.load(Relaxed)
             || (call.sent > 0 && !call.report.is_success())
@@ -73,7 +80,7 @@ impl Metrics {
         }
     }
 
-    fn record_named(&self, engine: &Engine, call: &Finished, operation: &str) {
+    fn record_named(&self, engine: &Engine, call: Finished, operation: &str) {
         let slot = self.operations.get(operation, Moment::ZERO, OnceLock::new);
         let is_own = !std::ptr::eq(&**slot, self.operations.overflow());
         slot.get_or_init(|| self.series(engine, if is_own { operation } else { "other" }))
@@ -149,8 +156,8 @@ impl Metrics {
 }
 
 impl Series {
-    #[inline]
-    fn record(&self, call: &Finished) {
+    #[inline(always)]
+    fn record(&self, call: Finished) {
         self.duration
             .record(call.now.as_nanos().saturating_sub(call.started.as_nanos()) as f64 / 1e9);
         self.attempts.increment(call.sent.into());

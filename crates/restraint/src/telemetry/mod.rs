@@ -19,6 +19,7 @@ const WARNING_GAP: Duration = Duration::from_secs(1);
 const WARNING_BURST: u32 = 5;
 
 /// A call that has ended.
+#[derive(Clone, Copy)]
 pub(crate) struct Finished {
     pub(crate) report: Report,
     /// Attempts that this layer dispatched.
@@ -54,12 +55,14 @@ impl Telemetry {
         }
     }
 
-    #[inline]
+    /// A layer that only limits or counts calls leaves their successes to the layers that lead.
+    #[inline(always)]
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(crate) fn finished<'a>(
         &self,
         engine: &Engine,
         call: &Finished,
+        times_successes: bool,
         operation: impl FnOnce() -> Option<&'a str>,
     ) {
         let stop = call.report.stop();
@@ -70,28 +73,8 @@ impl Telemetry {
             self.other_attempts.fetch_add(others.into(), Relaxed);
         }
         #[cfg(feature = "metrics")]
-        self.metrics.finished(engine, call, operation());
-    }
-
-    /// Counts a call whose future was dropped.
-    pub(crate) fn dropped(
-        &self,
-        engine: &Engine,
-        report: Report,
-        sent: u32,
-        started: Moment,
-        now: Moment,
-    ) {
-        self.finished(
-            engine,
-            &Finished {
-                report,
-                sent,
-                started,
-                now,
-            },
-            || None,
-        );
+        self.metrics
+            .finished(engine, call, times_successes, operation);
     }
 
     /// Warns of a call that failed, unless the failure is the caller's own affair or its owner's.

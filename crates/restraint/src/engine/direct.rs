@@ -1,0 +1,312 @@
+//! The usual call: let through at once, one attempt, a success.
+//!
+//! It keeps only what that needs and allocates nothing. A layer that only counts or limits calls
+//! installs no frame here, and layers stacked on one another share their readings of the clock.
+//! Anything else is left to a [managed](super::managed) call, which takes over at that point.
+
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use restraint_core::admission::{Arrival, Place, Rank, Turn};
+use restraint_core::breaker::Ticket;
+use restraint_core::retry::Ledger;
+use restraint_core::{Health, Moment, Outcome};
+
+use super::conclude::{announce, dropped};
+use super::course::Course;
+use super::flight::{Ending, Event};
+use super::hold::Hold;
+use super::{Dispatch, Engine, Exchange, Stages};
+use crate::context::frame::Frame;
+use crate::context::{Below, handoff};
+use crate::policy::WhenOpen;
+use crate::{BoxError, Context, Report, Stop, clock, telemetry};
+
+pub(super) struct Direct {
+    /// From this and the start, a managed call works out the rest again.
+    pub(super) inherited: Context,
+    pub(super) started: Moment,
+    /// When the attempt is given up.
+    limit: Moment,
+    ticket: Option<Ticket>,
+    permit: bool,
+    repeatable: bool,
+    pub(super) nested: bool,
+    /// What the layer inside reported, where there is no frame to collect it.
+    pub(super) below: Below,
+    /// There from the dispatch on, in a layer that changes the context.
+    pub(super) frame: Option<Frame>,
+}
+
+/// Why a call can't be dispatched at once.
+pub(super) enum Standstill {
+    /// Something at the gate needs more than a glance.
+    Outside,
+    Refused(Stop, Option<Duration>),
+    Queued(Place),
+    /// It has passed the gate, but the service is not ready.
+    Unready,
+    Broken(BoxError),
+}
+
+pub(super) enum Step<R, E> {
+    Succeeded(R),
+    Pending(Moment),
+    /// The call needs managing, from this event if the attempt has ended.
+    Other(Option<Event<R, E>>),
+}
+
+impl Direct {
+    #[inline(always)]
+    pub(super) fn new<K: Stages, X: Exchange>(exchange: &mut X) -> Self {
+        Self {
+            started: handoff::take_start().unwrap_or_else(clock::now),
+            inherited: Course::inherit::<K, X>(exchange),
+            limit: Moment::NEVER,
+            ticket: None,
+            permit: false,
+            repeatable: true,
+            nested: false,
+            below: Below::NOTHING,
+            frame: None,
+        }
+    }
+
+    /// Takes the call through a gate that stands open.
+    #[inline(always)]
+    pub(super) fn pass<K: Stages, X: Exchange>(
+        &mut self,
+        engine: &Engine,
+        exchange: &mut X,
+        cx: &mut std::task::Context<'_>,
+    ) -> Result<(), Standstill> {
+        let (now, marks) = (self.started, self.inherited.marks);
+        let is_paced = || engine.pacer.as_ref().is_some_and(|pacer| pacer.is_alert());
+        if marks.cancellable
+            || ((K::RETRY || K::BREAKER) && engine.limits.needs_managing)
+            || (K::BUDGET && !K::RETRY && marks.unpaid)
+            || (K::RETRY && (telemetry::spans_wanted() || is_paced()))
+        {
+            return Err(Standstill::Outside);
+        }
+        if now >= self.inherited.deadline {
+            return Err(Standstill::Refused(Stop::Deadline, None));
+        }
+        if K::BREAKER
+            && let Some(breaker) = &engine.breaker
+        {
+            self.ticket = breaker.wave_through();
+            if self.ticket.is_none() {
+                return Err(at_breaker(engine, now));
+            }
+        }
+        if K::ADMISSION
+            && let Some(admission) = &engine.admission
+        {
+            if !admission.try_admit(Rank::new(marks.priority, marks.retry)) {
+                self.arrive::<K, X>(engine, exchange, cx)?;
+            }
+            self.permit = true;
+        }
+        match exchange.poll_ready(cx) {
+            Poll::Ready(Ok(())) => {}
+            Poll::Ready(Err(error)) => return Err(Standstill::Broken(error.into())),
+            Poll::Pending => return Err(Standstill::Unready),
+        }
+        self.limit = self.inherited.deadline;
+        if K::DEADLINE || K::RETRY {
+            let mut course = Course::new::<K, X>(engine, exchange, self.inherited.clone(), now);
+            course.ledger.dispatch();
+            self.repeatable = course.ledger.is_repeatable();
+            let timeout = course.attempt_timeout::<K>(engine, now);
+            self.limit = timeout.min(course.attempt_cutoff::<K>());
+            let context = std::mem::take(&mut course.context);
+            std::mem::forget(
+                self.frame
+                    .replace(course.attempt_frame::<K>(context, engine, timeout, true)),
+            );
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn arrive<K: Stages, X: Exchange>(
+        &self,
+        engine: &Engine,
+        exchange: &X,
+        cx: &std::task::Context<'_>,
+    ) -> Result<(), Standstill> {
+        let course = Course::new::<K, X>(engine, exchange, self.inherited.clone(), self.started);
+        let rank = Rank::new(course.context.marks.priority, course.context.marks.retry);
+        let arrival = Arrival {
+            rank,
+            tenant: course.context.tenant(),
+            latest_start: course.latest_start(engine),
+        };
+        match engine
+            .admission
+            .as_ref()
+            .map(|admission| admission.arrive(arrival, self.started, cx.waker()))
+        {
+            Some(Turn::Shed) => Err(Standstill::Refused(Stop::Shed, None)),
+            Some(Turn::Waiting(place, _)) => Err(Standstill::Queued(place)),
+            Some(Turn::Admitted) | None => Ok(()),
+        }
+    }
+
+    /// Polls the attempt, after sending it if this is the first poll.
+    #[inline(always)]
+    pub(super) fn poll<K: Stages, X: Exchange>(
+        &mut self,
+        is_first: bool,
+        engine: &Engine,
+        exchange: &mut X,
+        mut future: Pin<&mut Option<X::Future>>,
+        cx: &mut std::task::Context<'_>,
+    ) -> Step<X::Response, X::Error> {
+        let (started, limit) = (self.started, self.limit);
+        let mut frame = self.frame.as_mut().filter(|_| K::DEADLINE || K::RETRY);
+        let seen = frame
+            .as_ref()
+            .map_or(&self.inherited, |frame| &frame.context);
+        let number = if K::RETRY {
+            1
+        } else {
+            seen.marks.attempt.into()
+        };
+        let dispatch = Dispatch::new(engine, &self.inherited, seen, number, limit, started);
+        let installed = frame.as_mut().map(|frame| {
+            frame.promise(cx.waker(), limit);
+            frame.install()
+        });
+        if is_first {
+            ((), self.nested) =
+                handoff::reaches_layer(|| future.set(Some(exchange.send(&dispatch))));
+        }
+        let nested = self.nested;
+        let polling =
+            nested.then(|| handoff::Polling::begin(if is_first { started } else { Moment::ZERO }));
+        let polled = future
+            .as_mut()
+            .as_pin_mut()
+            .map_or(Poll::Pending, |future| future.poll(cx));
+        drop(installed);
+        let ended_inside = polling.and_then(handoff::Polling::end);
+
+        let Poll::Ready(result) = polled else {
+            let in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
+            return if in_time && exchange.answered_at().is_none() {
+                Step::Pending(limit)
+            } else {
+                Step::Other(None)
+            };
+        };
+        future.set(None);
+        match &self.frame {
+            Some(frame) if K::DEADLINE || K::RETRY => self.below = frame.collect(),
+            _ if ended_inside.is_some() => self.below = handoff::last_report(),
+            _ => {}
+        }
+        let mut response = match result {
+            Ok(response) => response,
+            Err(error) => return Step::Other(Some(Event::Ended(Ending::Failed(error)))),
+        };
+        let now = ended_inside.unwrap_or_else(clock::now);
+        let outcome = exchange.judge(engine, &response);
+        if outcome.class.is_some()
+            || self.below.has_failure()
+            || now > limit
+            || X::is_streaming(&response)
+        {
+            return Step::Other(Some(Event::Answered(response, outcome)));
+        }
+
+        if K::RETRY || K::BREAKER || K::ADMISSION {
+            engine.latency.record(started, now);
+        }
+        if K::RETRY
+            && let Some(pacer) = &engine.pacer
+        {
+            pacer.record(&Outcome::SUCCESS, now);
+        }
+        if K::BREAKER
+            && let Some(ticket) = self.ticket
+        {
+            engine.return_ticket(None, ticket, Health::Well, (started, now), now);
+        }
+        if K::ADMISSION && std::mem::take(&mut self.permit) {
+            engine.return_permit(Health::Well, (started, now), now);
+        }
+        if K::BUDGET {
+            engine.earn(&self.inherited, now);
+        }
+        let report = Report::success(outcome.attempts.max(self.below.attempts()));
+        exchange.annotate(&mut response, report);
+        // With no frame in between, the layer inside has told the enclosing one already.
+        let is_told = !(K::DEADLINE || K::RETRY) && ended_inside.is_some();
+        let call = telemetry::Finished {
+            report,
+            sent: 1,
+            started,
+            now,
+        };
+        announce::<K, X>(
+            engine,
+            exchange,
+            (!is_told).then_some(&self.inherited),
+            &call,
+        );
+        Step::Succeeded(response)
+    }
+
+    /// What it has been granted, as a managed call keeps it.
+    pub(super) fn hold(&self) -> Hold {
+        Hold {
+            ticket: self.ticket,
+            permit: self.permit,
+            started: self.started,
+            ..Hold::default()
+        }
+    }
+
+    /// Gives back what a dropped call holds.
+    pub(super) fn abandon(&self, engine: &Engine, was_sent: bool) {
+        let now = clock::now();
+        self.hold().settle(
+            engine,
+            if was_sent {
+                Health::Interrupted
+            } else {
+                Health::Untested
+            },
+            now,
+            now,
+        );
+        let mut ledger = Ledger::new(self.repeatable, false);
+        if was_sent {
+            ledger.dispatch();
+        }
+        dropped(engine, &self.inherited, ledger, was_sent, self.started, now);
+    }
+
+    /// Whether it owns nothing that needs dropping.
+    #[inline(always)]
+    pub(super) fn is_bare(&self) -> bool {
+        self.inherited.node.is_none()
+            && self
+                .frame
+                .as_ref()
+                .is_none_or(|frame| frame.context.node.is_none())
+    }
+}
+
+/// Refuses a call that finds the breaker open, and leaves probes and waiting to the gate.
+fn at_breaker(engine: &Engine, now: Moment) -> Standstill {
+    let breaker = engine.breaker.as_ref().zip(engine.policy.breaker.as_ref());
+    let fails_fast = breaker.filter(|(_, policy)| policy.when_open == WhenOpen::Fail);
+    match fails_fast.and_then(|(breaker, policy)| breaker.open_for(policy, now)) {
+        Some(wait) => Standstill::Refused(Stop::Breaker, Some(wait)),
+        None => Standstill::Outside,
+    }
+}
