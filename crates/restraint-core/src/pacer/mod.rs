@@ -3,7 +3,7 @@
 //! The pace is set from how many calls were accepted, and not cut at each throttle. Throttles come
 //! in runs, as at the end of a quota's period, and a cut for each would end far below the quota.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::policy::PacingPolicy;
@@ -14,7 +14,7 @@ use crate::{Moment, Outcome};
 /// A window ends once it is this long and has enough calls to judge by.
 const WINDOW: Duration = Duration::from_secs(1);
 const ENOUGH_CALLS: u32 = 10;
-/// The first may end this soon, if enough calls were accepted and no hint held the others.
+/// The first may end this soon, if enough calls were accepted and the others got no hint.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
 const LONGEST_WINDOW: Duration = Duration::from_secs(5);
 
@@ -47,6 +47,8 @@ pub struct Pacer {
     policy: PacingPolicy,
     /// False while there is nothing to remember, so that healthy calls take no lock.
     alert: AtomicBool,
+    /// Until then a call was lately accepted, so a hint may be meant for one user only.
+    accepting_until: AtomicU64,
     pace: Mutex<Pace>,
 }
 
@@ -76,6 +78,7 @@ impl Pacer {
         Self {
             policy,
             alert: AtomicBool::new(false),
+            accepting_until: AtomicU64::new(0),
             pace: Mutex::default(),
         }
     }
@@ -121,6 +124,12 @@ impl Pacer {
     /// Learns from an attempt that has just ended.
     #[inline]
     pub fn record(&self, outcome: &Outcome, now: Moment) {
+        // Written only now and then, so that busy threads mostly just read it.
+        if outcome.class.is_none() && (now + WINDOW).as_nanos() > self.accepting_until.load(Relaxed)
+        {
+            self.accepting_until
+                .store((now + WINDOW + SHORTEST_WINDOW).as_nanos(), Relaxed);
+        }
         if outcome.is_rate_limit() || self.is_alert() {
             self.count(outcome, now);
         }
@@ -143,7 +152,9 @@ impl Pacer {
                 pace.window.throttled >= self.policy.after && pace.window.share() > MOST;
             if let Some(hint) = outcome.retry_after.filter(|_| is_for_all) {
                 let resume = now + hint.min(self.policy.max_delay);
-                pace.next_start = pace.next_start.max(resume);
+                if now.as_nanos() >= self.accepting_until.load(Relaxed) {
+                    pace.next_start = pace.next_start.max(resume);
+                }
                 pace.calm_since = pace.calm_since.max(resume);
             }
         }
@@ -162,8 +173,8 @@ impl Pace {
     /// Ends the window if it is due, and sets the pace from it.
     fn advance(&mut self, enough_throttles: u32, now: Moment) {
         let age = now.since(self.window.opened);
-        let was_held = self.calm_since > self.window.opened;
-        let (shortest, calls) = if self.gap.is_zero() && age < WINDOW && !was_held {
+        let was_hinted = self.calm_since > self.window.opened;
+        let (shortest, calls) = if self.gap.is_zero() && age < WINDOW && !was_hinted {
             (SHORTEST_WINDOW, self.window.calls - self.window.throttled)
         } else {
             (WINDOW, self.window.calls)

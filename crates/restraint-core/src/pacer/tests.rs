@@ -72,3 +72,21 @@ fn a_hint_holds_everyone_once_several_calls_got_it_and_never_for_too_long() {
         Err(Duration::from_secs(5))
     );
 }
+
+#[test]
+fn one_users_hints_hold_nobody_while_other_calls_are_accepted() {
+    let hinted = Outcome {
+        retry_after: Some(Duration::from_secs(60)),
+        ..THROTTLED
+    };
+    for (now, is_held) in [(at(2000), false), (at(4000), true)] {
+        let pacer = pacer();
+        feed(&pacer, 0..2, 0);
+        (0..3).for_each(|_| pacer.record(&hinted, now));
+        assert_eq!(pacer.reserve(false, now, now).is_err(), is_held);
+        if !is_held {
+            feed(&pacer, 2..4, 0);
+            assert!(pacer.gap().is_zero());
+        }
+    }
+}
