@@ -150,7 +150,7 @@ async fn a_large_upload_streams_once_in_bounded_memory() {
     };
     let url = serve(Router::new().fallback(sink)).await;
     let client = Dependency::builder("files")
-        .replay_memory(memory.clone())
+        .shared_replay_memory(memory.clone())
         .build()
         .unwrap()
         .http(hyper_client());

@@ -185,3 +185,20 @@ async fn failures_keep_their_report_on_the_way_to_an_error() {
     };
     assert!(read.await.unwrap_err().is_timeout());
 }
+
+#[tokio::test]
+async fn a_query_is_not_logged() {
+    let (logs, _guard) = restraint_tests::Logs::capture();
+    let (url, _closed) = closed_port();
+    let client = web(quick(), redirect::Policy::default());
+    client
+        .get(format!("{url}/items?key=secret"))
+        .send()
+        .await
+        .unwrap_err();
+    let warning = &logs.with("message", "a call gave up")[0];
+    assert!(
+        warning.get("cause").unwrap().ends_with("/items)"),
+        "{warning:?}"
+    );
+}

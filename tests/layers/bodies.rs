@@ -172,7 +172,7 @@ in_both_forms! {
 async fn replay_memory_is_capped_across_calls_and_given_back() {
     let memory = ReplayMemory::new(1500);
     let stock = Dependency::builder("stock")
-        .replay_memory(memory.clone())
+        .shared_replay_memory(memory.clone())
         .build()
         .unwrap();
     let (app, _bodies) = swallowing();
@@ -184,4 +184,23 @@ async fn replay_memory_is_capped_across_calls_and_given_back() {
         [Some(Stop::Exhausted), Some(Stop::NotReplayable)]
     );
     assert_eq!(memory.used(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_never_reads_its_upload_still_gives_up() {
+    let calls = Counter::default();
+    let app = Router::new().fallback(async move |mut body: Body| {
+        if calls.hit() > 1 {
+            pending::<()>().await;
+        }
+        let _ = timeout(ms(1), body.frame()).await;
+        StatusCode::BAD_GATEWAY
+    });
+    let call = Form::Fused
+        .http(Policy::default(), app)
+        .send("PUT", "/", drip(1, ms(10), ()));
+    assert!(
+        timeout(secs(3600), call).await.is_ok(),
+        "still waiting after an hour"
+    );
 }

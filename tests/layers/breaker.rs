@@ -242,3 +242,50 @@ async fn new_settings_keep_the_open_circuit_and_the_spent_tokens() {
         (BreakerState::Open, Some(8.0), 3)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_drivers_timeout_at_the_callers_deadline_spares_the_breaker() {
+    let db = Dependency::builder("db").build().unwrap();
+    let query = || db.run(|attempt| timeout(attempt.remaining(), sleep(ms(400))));
+    for _ in 0..3 {
+        query().await.unwrap();
+    }
+    for _ in 0..30 {
+        within(ms(100), query()).await.unwrap_err();
+    }
+    assert_eq!(db.snapshot().breaker.unwrap().state, BreakerState::Closed);
+}
+
+async fn impatient_chain(method: &'static str, owned: bool) -> BreakerState {
+    let server = || ServerLayer::builder().build().unwrap();
+    let leaf = Router::new()
+        .fallback(async || sleep(ms(400)).await)
+        .layer(server());
+    let to_leaf = Form::Fused.http(Policy::default(), leaf);
+    let middle = Router::new()
+        .fallback(move || to_leaf.send(method, "/", ()))
+        .layer(server());
+    let top = Form::Fused.http(Policy::default(), middle);
+    assert_eq!(top.send(method, "/", ()).await.unwrap().status(), 200);
+    join_all((0..30).map(|_| {
+        let context = Context::new().with_timeout(ms(300));
+        let context = if owned {
+            context.with_retries_owned()
+        } else {
+            context
+        };
+        context.scope(top.send(method, "/", ()))
+    }))
+    .await;
+    top.breaker()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_impatient_caller_two_hops_up_spares_the_breaker() {
+    let states = [
+        impatient_chain("GET", false).await,
+        impatient_chain("GET", true).await,
+        impatient_chain("POST", false).await,
+    ];
+    assert_eq!(states, [BreakerState::Closed; 3]);
+}

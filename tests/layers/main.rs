@@ -7,6 +7,7 @@ mod breaker;
 mod budget;
 mod composition;
 mod deadline;
+mod effects;
 mod headers;
 mod hedging;
 mod hints;

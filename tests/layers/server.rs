@@ -369,3 +369,16 @@ async fn calls_made_by_a_streaming_body_belong_to_the_request() {
         "Some(1.5s)"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_ignored_upgrade_offer_keeps_the_deadline() {
+    let layer = ServerLayer::builder().deadline(secs(2)).build().unwrap();
+    let app = Router::new()
+        .fallback(async || drip(100, secs(1), ()))
+        .layer(layer.clone());
+    let _unread =
+        join_all(["h2c", "websocket"].map(|protocol| visit(&app, "/", &[("upgrade", protocol)])))
+            .await;
+    sleep(secs(3600)).await;
+    assert_eq!(layer.snapshot().admission.unwrap().in_flight, 0);
+}

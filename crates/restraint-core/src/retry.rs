@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::policy::{Ownership, Policy};
 use crate::time::scale;
-use crate::{Class, Effect, Outcome, Report, Stop};
+use crate::{Class, Effect, Health, Outcome, Report, Stop};
 
 /// The running account of one call's attempts.
 #[derive(Clone, Copy, Debug)]
@@ -143,13 +143,20 @@ impl Ledger {
         room: Room,
         jitter: impl FnOnce() -> f64,
     ) -> Next {
-        if failure.unread && room.replayable && !self.resent_for_free {
+        if failure.unread && !failure.is_final && room.replayable && !self.resent_for_free {
             self.resent_for_free = true;
             self.sent = self.sent.saturating_sub(1);
             self.charged = self.charged.saturating_sub(1);
             return Next::Resend;
         }
         let delay = match self.objection(failure, policy, room) {
+            // Callers above must learn that it was their deadline, or they would blame this hop.
+            Some(Stop::Ambiguous | Stop::Owned)
+                if failure.health == Health::Interrupted
+                    && failure.stop == Some(Stop::Deadline) =>
+            {
+                Err(Stop::Deadline)
+            }
             Some(stop) => Err(stop),
             None => self.delay(failure, policy, room.slack, jitter()),
         };

@@ -15,7 +15,7 @@ use crate::engine::{
 };
 use crate::policy::{
     AdmissionPolicy, Backoff, BreakerPolicy, BudgetPolicy, Hedge, Hint, InvalidPolicy, Limit,
-    Ownership, Policy,
+    Ownership, PacingPolicy, Policy,
 };
 use crate::telemetry::Telemetry;
 use crate::{CallOptions, SharedBudget, Verdict, clock};
@@ -69,9 +69,16 @@ impl<K: Stages> Builder<K> {
         self
     }
 
-    /// Replaces every setting. A single layer takes from it only what concerns that layer.
+    /// Replaces every setting made so far, so call it before the other setters. A single layer
+    /// takes from it only what concerns that layer.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.policy = policy;
+        self
+    }
+
+    /// With no deadline at all, how long a call waits for its turn or its response. 30 s by default.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.policy.max_wait = wait;
         self
     }
 
@@ -236,6 +243,37 @@ impl<K: HasRetry> Builder<K> {
         self
     }
 
+    /// Says that the dependency honours `Idempotency-Key`, which makes a request that has one
+    /// repeatable.
+    pub fn idempotency_keys(mut self, honoured: bool) -> Self {
+        self.policy.idempotency_keys = honoured;
+        self
+    }
+
+    /// HTTP statuses that the dependency sends only when it has changed nothing.
+    pub fn no_effect_statuses(mut self, statuses: impl Into<Vec<u16>>) -> Self {
+        self.policy.no_effect_statuses = statuses.into();
+        self
+    }
+
+    /// Response headers whose advice is ignored.
+    pub fn distrust(mut self, hints: impl Into<Vec<Hint>>) -> Self {
+        self.policy.distrust = hints.into();
+        self
+    }
+
+    /// Bytes of one request body that are kept for a retry. 64 KiB by default.
+    pub fn replay_limit(mut self, bytes: usize) -> Self {
+        self.policy.replay_limit = bytes;
+        self
+    }
+
+    /// How all callers slow down when the dependency throttles, or `None` for not at all.
+    pub fn pacing(mut self, pacing: impl Into<Option<PacingPolicy>>) -> Self {
+        self.policy.pacing = pacing.into();
+        self
+    }
+
     /// Races a repeatable call that is slow to answer with another attempt.
     pub fn hedge(mut self, hedge: impl Into<Option<Hedge>>) -> Self {
         self.policy.hedge = hedge.into();
@@ -244,7 +282,7 @@ impl<K: HasRetry> Builder<K> {
 }
 
 impl<K: HasBudget> Builder<K> {
-    /// The retry budget, or `None` for no limit but the attempts.
+    /// The retry budget, or `None` for no limit but the attempts, not even a request's allowance.
     pub fn budget(mut self, budget: impl Into<Option<BudgetPolicy>>) -> Self {
         self.policy.budget = budget.into();
         self
@@ -332,6 +370,9 @@ impl<K: Judges> Builder<K> {
 
     /// Classifies a service's responses of type `R`, which otherwise count as successes.
     /// For HTTP, `R` is `http::response::Parts`. A failed response is still returned as `Ok`.
+    ///
+    /// It is never asked about another type, nor about the value of a `run`, whose closure can
+    /// return an error instead.
     pub fn classify_response<R, V>(
         mut self,
         classify: impl Fn(&R) -> Option<V> + Send + Sync + 'static,

@@ -61,6 +61,9 @@ impl Classifiers {
 
     #[inline]
     pub(crate) fn response(&self, response: &dyn Any) -> Option<Verdict> {
+        if self.responses.is_empty() {
+            return None;
+        }
         self.responses
             .iter()
             .find_map(|classify| classify(response))

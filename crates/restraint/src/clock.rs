@@ -13,9 +13,18 @@ static ORIGIN: LazyLock<Instant> = LazyLock::new(|| {
     leads.find_map(|lead| now.checked_sub(lead)).unwrap_or(now)
 });
 
-#[inline]
+#[inline(always)]
 pub(crate) fn now() -> Moment {
-    moment(Instant::now())
+    // Unlike a deadline, the present is never centuries away, so this can't overflow.
+    let elapsed = Instant::now()
+        .into_std()
+        .saturating_duration_since(ORIGIN.into_std());
+    Moment::from_nanos(
+        elapsed
+            .as_secs()
+            .wrapping_mul(1_000_000_000)
+            .wrapping_add(elapsed.subsec_nanos().into()),
+    )
 }
 
 #[inline]

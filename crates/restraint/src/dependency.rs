@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use restraint_core::Outcome;
 
+use crate::context::handoff;
 use crate::engine::{Call, Dispatch, Engine, Exchange};
 use crate::policy::Policy;
 use crate::{Attempt, BoxError, Builder, CallOptions, Error, Guarded};
@@ -156,6 +157,8 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // To a layer around it this is further work, as the call of another layer would be.
+        handoff::note_layer_called();
         self.project().call.poll(cx)
     }
 }
@@ -194,7 +197,7 @@ where
     fn send(&mut self, dispatch: &Dispatch<'_>) -> Fut {
         let future = (self.operation)(dispatch.attempt);
         // The closure may build a layer's future and still do other work before awaiting it.
-        crate::context::handoff::forget_layer_called();
+        handoff::forget_layer_called();
         future
     }
 

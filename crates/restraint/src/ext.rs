@@ -72,7 +72,7 @@ pin_project! {
     struct Watched<F> {
         frame: Option<Frame>,
         #[pin]
-        future: F,
+        future: Option<F>,
     }
 }
 
@@ -80,16 +80,28 @@ impl<F: Future> Watched<F> {
     fn new(future: F) -> Self {
         Self {
             frame: None,
-            future,
+            future: Some(future),
         }
     }
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<(F::Output, Below)> {
-        let this = self.project();
+        let mut this = self.project();
         let frame = this
             .frame
             .get_or_insert_with(|| Frame::new(frame::inherit()));
-        let output = ready!(frame.enter(|| this.future.poll(cx)));
+        let polled = frame.enter(|| {
+            let output = ready!(
+                this.future
+                    .as_mut()
+                    .as_pin_mut()
+                    .expect("polled after completion")
+                    .poll(cx)
+            );
+            // A call that it gave up on reports when it is dropped.
+            this.future.set(None);
+            Poll::Ready(output)
+        });
+        let output = ready!(polled);
         Poll::Ready((output, frame.collect()))
     }
 }

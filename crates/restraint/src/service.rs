@@ -59,7 +59,7 @@ impl<S, K> Guarded<S, K> {
 
     /// Makes a call. Unlike `Service::call` it needs no `&mut` and no readiness check, and unlike
     /// `oneshot` it is known to be `Send` in a handler even when the inner error is boxed.
-    #[inline]
+    #[inline(always)]
     pub fn send<R: 'static>(&self, request: R) -> ResponseFuture<S, K, R, S::Future, S::Response>
     where
         S: Service<R> + Clone,
@@ -96,7 +96,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: R) -> Self::Future {
         self.send(request)
     }
@@ -175,7 +175,7 @@ where
         self.service.poll_ready(cx)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, _: &Dispatch<'_>) -> S::Future {
         self.service
             .call(K::next(&mut self.request).expect("only layers that keep the request retry"))

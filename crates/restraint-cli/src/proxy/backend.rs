@@ -137,7 +137,7 @@ impl Backend {
             .policy(policy.clone())
             // Each upstream has its own.
             .breaker(None)
-            .replay_memory(self.replay_memory.clone());
+            .shared_replay_memory(self.replay_memory.clone());
         let upstreams = self.endpoints.iter().map(|endpoint| {
             let old = circuits.and_then(|(backend, lane)| backend.upstream(lane, endpoint));
             let builder = old.or(self

@@ -103,10 +103,10 @@ impl Bucket {
     /// A full bucket, the usual case, is only read.
     #[inline]
     fn add(&self, amount: u64) {
-        let raised = |level: u64| {
-            (level < self.capacity).then(|| level.saturating_add(amount).min(self.capacity))
-        };
-        let _ = self.level.fetch_update(Relaxed, Relaxed, raised);
+        let raised = |level: u64| Some(level.saturating_add(amount).min(self.capacity));
+        if self.level.load(Relaxed) < self.capacity {
+            let _ = self.level.fetch_update(Relaxed, Relaxed, raised);
+        }
     }
 
     /// Adds the tokens that time alone has earned, so that a quiet client can retry again.

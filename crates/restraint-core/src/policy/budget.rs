@@ -23,6 +23,7 @@ settings! {
         tenant: Option<TenantPolicy> = None => into,
         /// The URL of a Valkey or Redis server that holds the bucket for all processes.
         /// It takes effect through the `restraint-fleet` crate.
+        #[shown_as = "<hidden, as it may hold a password>"]
         fleet: Option<String> = None => into,
     }
 }

@@ -8,12 +8,13 @@ macro_rules! settings {
             $(
                 $(#[doc = $doc:literal])+
                 $(#[format = $format:literal])?
+                $(#[shown_as = $mask:literal])?
                 $field:ident: $type:ty = $default:expr $(=> $setter:ident)?,
             )+
         }
     ) => {
         $(#[$meta])*
-        #[derive(Clone, Debug, PartialEq)]
+        #[derive(Clone, PartialEq)]
         #[cfg_attr(
             feature = "serde",
             derive(serde::Serialize, serde::Deserialize),
@@ -26,6 +27,14 @@ macro_rules! settings {
                 $(#[cfg_attr(feature = "serde", serde(with = $format))])?
                 pub $field: $type,
             )+
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name))
+                    $(.field(stringify!($field), &settings!(@shown self.$field $(, $mask)?)))+
+                    .finish()
+            }
         }
 
         impl Default for $name {
@@ -45,6 +54,8 @@ macro_rules! settings {
             )+
         }
     };
+    (@shown $value:expr) => { &$value };
+    (@shown $value:expr, $mask:literal) => { $value.as_ref().map(|_| $mask) };
     (@argument $type:ty) => { $type };
     (@argument $type:ty, $converts:ident) => { impl Into<$type> };
 }

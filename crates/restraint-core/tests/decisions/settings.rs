@@ -86,3 +86,15 @@ fn a_bad_value_is_an_error_that_names_its_key() {
         assert!(error.contains(complaint), "{text}: {error}");
     }
 }
+
+#[test]
+fn debug_hides_the_fleets_password() {
+    let shown = format!(
+        "{:?}",
+        load(r#"budget = { fleet = "redis://:secret@store" }"#).unwrap()
+    );
+    assert!(
+        shown.contains("fleet: Some(") && !shown.contains("secret"),
+        "{shown}"
+    );
+}

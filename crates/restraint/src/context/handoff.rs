@@ -1,6 +1,8 @@
 //! What a layer and the layer directly inside it tell each other, within one call or poll.
 
 use std::cell::Cell;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use restraint_core::Moment;
 
@@ -42,12 +44,28 @@ pub(crate) fn forget_layer_called() {
     with(|handoff| handoff.layer_called.set(false));
 }
 
-/// Runs `call`, and says whether it went straight on to another layer's `call`.
+/// Runs `work`, and says whether that called a layer, not counting calls inside such a layer.
 #[inline(always)]
-pub(crate) fn reaches_layer<T>(call: impl FnOnce() -> T) -> (T, bool) {
-    with(|handoff| handoff.layer_called.set(false));
-    let result = call();
-    (result, with(|handoff| handoff.layer_called.replace(false)))
+pub(crate) fn reaches_layer<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    let before = with(|handoff| handoff.layer_called.replace(false));
+    let result = work();
+    (result, with(|handoff| handoff.layer_called.replace(before)))
+}
+
+/// Polls an attempt. Once that calls a further layer, as `and_then` does, the layer that was
+/// `nested` in it no longer speaks for all of it.
+#[inline(always)]
+pub(crate) fn poll_attempt<F: Future>(
+    future: Pin<&mut Option<F>>,
+    nested: &mut bool,
+    cx: &mut Context<'_>,
+) -> Poll<F::Output> {
+    let before = with(|handoff| handoff.layer_called.replace(false));
+    let polled = future
+        .as_pin_mut()
+        .map_or(Poll::Pending, |future| future.poll(cx));
+    *nested &= !with(|handoff| handoff.layer_called.replace(before));
+    polled
 }
 
 /// Offers a start time to the layer inside until it is dropped, by a panic too.

@@ -60,6 +60,7 @@ impl Context {
     }
 
     /// Leaves reports for the request that this context came from, and says whether there is one.
+    #[inline(never)]
     pub(crate) fn post(&self, below: Below) -> bool {
         self.mailbox()
             .map(|mailbox| lock(mailbox).merge(below))

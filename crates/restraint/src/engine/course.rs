@@ -38,6 +38,12 @@ pub(super) struct Course {
     pub(super) started: Moment,
     pub(super) ledger: Ledger,
     pub(super) streaming: bool,
+    /// False for an upgrade, whose answer has a body only if it was declined.
+    #[cfg_attr(
+        not(feature = "http"),
+        expect(dead_code, reason = "only HTTP has bodies")
+    )]
+    pub(super) streams_body: bool,
     /// The cutoff is only the policy's `max_wait`.
     pub(super) guarded: bool,
     /// The cutoff is a setting of this dependency's and not the caller's choice.
@@ -72,9 +78,11 @@ impl Course {
         let repeatable = options
             .and_then(|options| options.repeatable)
             .unwrap_or(terms.repeatable || policy.repeatable);
-        let streaming = options
+        let streams_body = options
             .and_then(|options| options.streaming)
             .unwrap_or(terms.streaming || policy.streaming);
+
+        let streaming = streams_body || terms.upgrading;
 
         let (mut cutoff, mut own_cutoff, mut guarded) =
             (context.deadline, context.marks.own_deadline, false);
@@ -102,6 +110,7 @@ impl Course {
             cutoff,
             started: now,
             streaming,
+            streams_body,
             guarded,
             own_cutoff,
         }

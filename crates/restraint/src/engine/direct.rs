@@ -184,15 +184,17 @@ impl Direct {
             ((), self.nested) =
                 handoff::reaches_layer(|| future.set(Some(exchange.send(&dispatch))));
         }
-        let nested = self.nested;
-        let polling =
-            nested.then(|| handoff::Polling::begin(if is_first { started } else { Moment::ZERO }));
-        let polled = future
-            .as_mut()
-            .as_pin_mut()
-            .map_or(Poll::Pending, |future| future.poll(cx));
+        let polling = self
+            .nested
+            .then(|| handoff::Polling::begin(if is_first { started } else { Moment::ZERO }));
+        let polled = handoff::poll_attempt(future.as_mut(), &mut self.nested, cx);
+        if polled.is_ready() {
+            future.set(None);
+        }
         drop(installed);
-        let ended_inside = polling.and_then(handoff::Polling::end);
+        let ended_inside = polling
+            .and_then(handoff::Polling::end)
+            .filter(|_| self.nested);
 
         let Poll::Ready(result) = polled else {
             let in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
@@ -202,7 +204,6 @@ impl Direct {
                 Step::Other(None)
             };
         };
-        future.set(None);
         match &self.frame {
             Some(frame) if K::DEADLINE || K::RETRY => self.below = frame.collect(),
             _ if ended_inside.is_some() => self.below = handoff::last_report(),

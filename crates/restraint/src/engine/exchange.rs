@@ -93,6 +93,8 @@ pub(crate) trait Exchange {
 pub(crate) struct Terms {
     pub(crate) repeatable: bool,
     pub(crate) streaming: bool,
+    /// It streams only if the other side agrees, and then not as a body.
+    pub(crate) upgrading: bool,
 }
 
 /// How far an unfinished attempt has come.

@@ -107,10 +107,7 @@ impl Flight {
                 ((), self.nested) =
                     handoff::reaches_layer(|| future.set(Some(exchange.send(&dispatch))));
             }
-            future
-                .as_mut()
-                .as_pin_mut()
-                .map_or(Poll::Pending, |future| future.poll(cx))
+            handoff::poll_attempt(future.as_mut(), &mut self.nested, cx)
         };
         let before = std::mem::replace(now, clock::now());
         if polled.is_pending()
@@ -133,7 +130,8 @@ impl Flight {
                 _ => Event::Ended(Ending::TimedOut),
             },
         };
-        future.set(None);
+        // Calls inside that were cut off report when they are dropped.
+        self.frame.enter(|| future.set(None));
         event
     }
 

@@ -1,5 +1,7 @@
 //! From what an attempt returned to its [`Outcome`].
 
+use std::time::Duration;
+
 use restraint_core::{Health, Moment, Outcome};
 
 use super::flight::Flight;
@@ -7,6 +9,8 @@ use super::managed::Core;
 use super::{Exchange, Progress, Stages};
 use crate::error::find;
 use crate::{BoxError, Class, Effect, Error, Stop};
+
+const DRIVER_ROUNDING: Duration = Duration::from_millis(1);
 
 impl<X: Exchange> Core<'_, X> {
     /// Classifies an error, and unwraps the real failure from what other layers put around it.
@@ -55,6 +59,7 @@ impl<X: Exchange> Core<'_, X> {
         if self.exchange.progress() == Progress::CallerFailed {
             outcome = Outcome {
                 class: Some(Class::Rejected),
+                effect: Effect::Unknown,
                 health: Health::Untested,
                 unread: false,
                 ..outcome
@@ -97,9 +102,20 @@ impl<X: Exchange> Core<'_, X> {
                     outcome.effect = Effect::None;
                 }
             }
+            // Whatever the failure claims, a call inside the attempt may have done something.
+            if outcome.effect == Effect::None && below.effect() != Effect::None && !answered {
+                *outcome = Outcome {
+                    effect: Effect::Unknown,
+                    attempts: outcome.attempts.max(1),
+                    unread: false,
+                    ..*outcome
+                };
+            }
             outcome.absorb(&below);
         }
-        if outcome.stop == Some(Stop::Deadline) && outcome.health == Health::Ill {
+        // A driver that was handed the time left fails at the limit with an error of its own.
+        let at_the_limit = now + DRIVER_ROUNDING >= flight.timeout.min(self.course.cutoff);
+        if outcome.health == Health::Ill && (outcome.stop == Some(Stop::Deadline) || at_the_limit) {
             outcome.health = self.health_of_timeout(flight, now);
         }
         self.course.ledger.record(outcome);

@@ -52,10 +52,13 @@ impl<X: Exchange> Core<'_, X> {
 
     fn lease(&self, success: Option<&mut Flight>, report: Report, now: Moment) -> Lease {
         let engine = self.engine;
-        let context = success
+        let mut context = success
             .as_ref()
             .map_or(&self.course.context, |flight| &flight.frame.context)
             .clone();
+        if !self.course.streams_body && !self.course.guarded {
+            context = context.until(self.course.cutoff);
+        }
         let hold = success.map(|flight| {
             flight.hold.begin_streaming(engine, now, now);
             let hold = std::mem::take(&mut flight.hold);

@@ -107,7 +107,6 @@ impl Engine {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The policy is left out: a fleet URL may hold a password.
         f.debug_struct("Engine")
             .field("name", &self.name)
             .finish_non_exhaustive()

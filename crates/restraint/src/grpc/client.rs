@@ -164,6 +164,7 @@ impl<S, K, Up> Client<S, K, Up> {
         let exchange = Grpc {
             service: self.inner.clone(),
             terms: Terms {
+                upgrading: false,
                 repeatable: engine.policy.repeatable
                     || methods.is_some_and(|methods| methods.repeatable.contain(path)),
                 streaming: methods.is_some_and(|methods| methods.streaming.contain(path)),

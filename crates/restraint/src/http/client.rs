@@ -251,7 +251,8 @@ where
                         | Method::PUT
                         | Method::DELETE
                 ),
-            streaming: head.method == Method::CONNECT || head.headers.contains_key(UPGRADE),
+            streaming: false,
+            upgrading: head.method == Method::CONNECT || head.headers.contains_key(UPGRADE),
         }
     }
 
@@ -299,15 +300,14 @@ where
             }
             (None, None) => status::classify(head, &policy.distrust, self.keyed),
         };
+        if outcome.class.is_some() && policy.no_effect_statuses.contains(&head.status.as_u16()) {
+            outcome.effect = Effect::None;
+        }
         if let Some(report) = ReportHeader::from_headers(&head.headers) {
             report.inform(&mut outcome, self.request.nonce);
         }
-        if outcome.class.is_some() {
-            if head.extensions.get::<Redirected>().is_some() {
-                outcome.effect = Effect::Unknown;
-            } else if policy.no_effect_statuses.contains(&head.status.as_u16()) {
-                outcome.effect = Effect::None;
-            }
+        if outcome.class.is_some() && head.extensions.get::<Redirected>().is_some() {
+            outcome.effect = Effect::Unknown;
         }
         outcome
     }

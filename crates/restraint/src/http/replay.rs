@@ -52,7 +52,7 @@ impl ReplayMemory {
 
 impl<K: HasRetry> Builder<K> {
     /// Shares a cap on replay memory with other dependencies, in place of the policy's.
-    pub fn replay_memory(mut self, memory: ReplayMemory) -> Self {
+    pub fn shared_replay_memory(mut self, memory: ReplayMemory) -> Self {
         self.replay_memory = Some(memory);
         self
     }
@@ -168,6 +168,10 @@ impl Upload {
         };
         let mut source = lock(shared);
         source.readers += 1;
+        if source.progress == Progress::AwaitingCaller {
+            // That was an earlier attempt. This one may never come to read the body.
+            source.progress = Progress::Uploading(clock::now());
+        }
         if !racing {
             source.oldest_live = source.readers;
         }

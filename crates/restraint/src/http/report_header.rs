@@ -79,6 +79,15 @@ impl ReportHeader {
                 ..*outcome
             };
         }
+        // The status is restraint's own, made after a handler had run, so what the user knows of
+        // the application's statuses does not apply to it.
+        let is_our_status = matches!(
+            self.stop,
+            Some(Stop::Shed | Stop::Breaker | Stop::Deadline | Stop::Cancelled)
+        );
+        if is_our_status && self.effect > Some(Effect::None) {
+            outcome.effect = Effect::Unknown;
+        }
         if self.effect == Some(Effect::None) && self.nonce.is_some() && self.nonce == nonce {
             outcome.effect = Effect::None;
         }

@@ -11,10 +11,11 @@ use http::header::{HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Request};
 use reqwest::{Body, ClientBuilder, IntoUrl, Response};
 use serde::Serialize;
-use transport::Transport;
+use transport::{Transport, without_query};
 
+use crate::error::Origin;
 use crate::http::RequestBody;
-use crate::{CallOptions, Class, Context, Dependency, Effect, Error, Report, Stop, Verdict};
+use crate::{CallOptions, Class, Context, Dependency, Effect, Error, Report, Stop};
 
 impl Dependency {
     /// Builds a reqwest client whose requests go through this dependency.
@@ -103,7 +104,13 @@ impl AsRef<[u8]> for InMemory {
 }
 
 fn unsendable(error: reqwest::Error) -> Error {
-    Error::new(Verdict::failure(Class::Permanent).with_no_effect(), error)
+    let report = Report::failure(0, Stop::NotRetryable, Class::Permanent, Effect::None);
+    Error::reported(
+        report,
+        Origin::REFUSAL,
+        None,
+        Some(without_query(error).into()),
+    )
 }
 
 /// A request being built. Its methods are reqwest's, with a few for the call.
@@ -243,7 +250,7 @@ impl ResponseExt for Response {
 
     fn error_for_failure(self) -> Result<Self, Error> {
         let report = self.report();
-        let source = self.error_for_status_ref().err();
+        let source = self.error_for_status_ref().err().map(without_query);
         match report {
             Some(report) if !report.is_success() => {
                 Err(Error::of_response(report, source.map(Into::into)))

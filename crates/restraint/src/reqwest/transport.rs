@@ -75,7 +75,7 @@ impl Service<Request<RequestBody>> for Transport {
                 redirected |= SEEN.get() >= telltale;
                 polled
             });
-            match (result.await, redirected) {
+            match (result.await.map_err(without_query), redirected) {
                 (Ok(response), _) => Ok(unwrap(response, redirected)),
                 (Err(error), true) => Err(Redirected(error).into()),
                 (Err(error), false) => Err(error.into()),
@@ -98,4 +98,13 @@ fn unwrap(response: reqwest::Response, redirected: bool) -> Response<Body> {
         response.extensions_mut().insert(Redirected(()));
     }
     response
+}
+
+/// reqwest's errors print their URL, and they get logged, but a query may hold a secret.
+pub(super) fn without_query(mut error: reqwest::Error) -> reqwest::Error {
+    error
+        .url_mut()
+        .into_iter()
+        .for_each(|url| url.set_query(None));
+    error
 }

@@ -64,6 +64,7 @@ where
         Terms {
             repeatable: false,
             streaming: self.inbound.streaming,
+            upgrading: self.inbound.upgrading,
         }
     }
 

@@ -14,10 +14,14 @@ use crate::http::fields::digits;
 use crate::http::{CallHeader, ResponseBody, problem};
 use crate::{CallOptions, Context, Error, Policy, Priority, Report, clock};
 
+const ENVOY_TIMEOUT: http::HeaderName =
+    http::HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
+
 pub(super) struct Inbound {
     pub(super) context: Option<Context>,
     pub(super) options: Option<Box<CallOptions>>,
     pub(super) streaming: bool,
+    pub(super) upgrading: bool,
     pub(super) relay: bool,
     pub(super) caller: Caller,
 }
@@ -92,7 +96,11 @@ impl Inbound {
             tenant: call.tenant.filter(|_| policy.trusted),
             allowance: settings
                 .retry_allowance
-                .filter(|_| context.payer().request.is_none())
+                .filter(|_| {
+                    parent
+                        .as_ref()
+                        .is_none_or(|parent| parent.payer().request.is_none())
+                })
                 .map(Bucket::fixed),
             mailbox: Some(Mutex::new(Below::NOTHING)),
             ..Node::default()
@@ -104,9 +112,12 @@ impl Inbound {
                 .get::<CallOptions>()
                 .cloned()
                 .map(Box::new),
-            streaming: request.method() == Method::CONNECT
-                || headers.contains_key(UPGRADE)
-                || settings.streaming.contain(path),
+            streaming: settings.streaming.contain(path),
+            // curl offers h2c with every cleartext request, and hyper never takes it up.
+            upgrading: request.method() == Method::CONNECT
+                || headers
+                    .get(UPGRADE)
+                    .is_some_and(|protocol| protocol != "h2c"),
             relay: settings.relay,
             caller: Caller {
                 protocol,
@@ -150,7 +161,7 @@ impl Caller {
 
 /// Envoy writes 0 for no limit.
 fn envoy_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let millis = digits(headers.get("x-envoy-expected-rq-timeout-ms")?.as_bytes())?;
+    let millis = digits(headers.get(ENVOY_TIMEOUT)?.as_bytes())?;
     (millis > 0).then(|| Duration::from_millis(millis))
 }
 
