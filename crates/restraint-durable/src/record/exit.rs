@@ -274,7 +274,7 @@ impl Run {
 
     /// Whether it has been cancelled or has begun to undo itself, and so can never go forward.
     pub(crate) fn is_undone(&self) -> bool {
-        let began = |step: &StepRecord| step.undoes.is_some() && step.attempts > 0;
+        let began = |step: &StepRecord| step.undoes.is_some() && (step.attempts > 0 || step.done);
         self.cancel_requested || self.steps.iter().any(began)
     }
 

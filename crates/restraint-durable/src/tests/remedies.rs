@@ -14,6 +14,7 @@ on_both_stores!(
     a_failed_compensation_escalates_and_can_be_resumed,
     nothing_is_undone_while_a_write_is_in_doubt,
     a_result_that_cannot_be_stored_is_never_produced_again,
+    a_run_that_a_person_has_undone_cannot_go_forward,
 );
 
 fn plain() -> Dependency {
@@ -227,4 +228,30 @@ async fn settings_that_make_no_sense_are_named() {
         assert_mentions(builder.build().unwrap_err(), words);
     }
     assert_mentions(builder(&store).build().unwrap_err(), "has no step");
+}
+
+async fn a_run_that_a_person_has_undone_cannot_go_forward(site: Site) {
+    let (store, bank) = (
+        site.open().await,
+        Bank::new([Reply::Refuse(Class::Rejected)]),
+    );
+    let breaker = BreakerPolicy::default().min_calls(1).cooldown(HOUR);
+    let broken = dependency().breaker(breaker).build().unwrap();
+    let trip = Bank::new([Reply::Swallow]).bare("trip", &broken);
+    ended(store.run("trip", &7, trip).await);
+
+    let release = Bank::default().bare("release", &broken);
+    let hold = Bank::default().bare("hold", &plain()).compensate(release);
+    let job = builder(&store).deadline(secs(60));
+    let job = job.step(hold).step(bank.step(&plain()));
+    let (run, exit) = ended(job.build().unwrap().run("p", &7).await);
+    assert_eq!((exit.reason, run.steps[2].attempts), (Reason::Refused, 0));
+
+    let ada = store.operator("ada");
+    let run = ada
+        .resolve("p", Resolution::Applied(7.into()))
+        .await
+        .unwrap();
+    assert_eq!(run.exit.unwrap().advice, Advice::None);
+    assert_mentions(ada.resume("p").await.unwrap_err(), "undone");
 }
