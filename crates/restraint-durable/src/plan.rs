@@ -165,7 +165,9 @@ impl Plan {
             return Err(mismatch(&"no `DurableLayer` has given it a service"));
         }
         let plan_of = |record: &StepRecord| {
-            let same = |step: &&StepPlan| step.name == record.name && step.kind == record.kind;
+            let same = |step: &&StepPlan| {
+                (&step.name, step.kind, &step.undoes) == (&record.name, record.kind, &record.undoes)
+            };
             let missing = || mismatch(&format_args!("it has no step {:?}", record.name));
             self.steps.iter().find(same).ok_or_else(missing)
         };

@@ -15,6 +15,7 @@ on_both_stores!(
     nothing_is_undone_while_a_write_is_in_doubt,
     a_result_that_cannot_be_stored_is_never_produced_again,
     a_run_that_a_person_has_undone_cannot_go_forward,
+    a_release_that_gives_a_step_another_role_leaves_its_runs_alone,
 );
 
 fn plain() -> Dependency {
@@ -254,4 +255,17 @@ async fn a_run_that_a_person_has_undone_cannot_go_forward(site: Site) {
         .unwrap();
     assert_eq!(run.exit.unwrap().advice, Advice::None);
     assert_mentions(ada.resume("p").await.unwrap_err(), "undone");
+}
+
+async fn a_release_that_gives_a_step_another_role_leaves_its_runs_alone(site: Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    let old = order(&store, &bank, bank.step(&plain()));
+    old.submit("p", &7).await.unwrap();
+    let new = builder(&store)
+        .step(bank.bare("hold", &plain()))
+        .step(bank.bare("release", &plain()))
+        .step(bank.step(&plain()));
+    let refusal = new.build().unwrap().run("p", &7).await.unwrap_err();
+    assert_mentions(refusal, "no step \"release\"");
+    assert_eq!(bank.tally(), (0, 0));
 }
