@@ -16,6 +16,8 @@ use crate::{Reason, Timestamp};
 
 /// Lookups in a row that may kill their worker before the run stops trying them.
 const MAX_LOST: u32 = 8;
+/// The least time for a check, however short the time for reconciling.
+const LAST_CHECK: Duration = Duration::from_secs(1);
 
 impl At<'_> {
     /// The step's inquiry. If it has none, one begins now.
@@ -67,7 +69,9 @@ impl At<'_> {
         let step = self.step();
         step.tokens_spent = step.tokens_spent.saturating_add(charge.is_some().into());
         // Even the last check gets time to be answered.
-        let until = inquiry.until.max(now + self.plan.patience / 4);
+        let until = inquiry
+            .until
+            .max(now + LAST_CHECK.max(self.plan.patience / 4));
         let settled = now >= self.settled_at();
         Some((self.look_up(Errand::Check { settled, until }), charge))
     }

@@ -17,6 +17,7 @@ on_both_stores!(
     checks_spend_the_reserve_that_retries_cannot,
     an_expired_run_is_still_reconciled,
     a_cancelled_run_is_still_reconciled,
+    the_check_at_the_settle_time_is_made_however_short_the_time_for_checks,
 );
 
 fn plain() -> Dependency {
@@ -253,4 +254,11 @@ async fn a_cancelled_run_is_still_reconciled(site: Site) {
         );
         assert_eq!((bank.tally().0, refund.tally().1), (1, refunds));
     }
+}
+
+async fn the_check_at_the_settle_time_is_made_however_short_the_time_for_checks(site: Site) {
+    let bank = Bank::new([Reply::PayLate(secs(3))]);
+    let step = bank.step(&plain()).reconcile_for(Duration::ZERO);
+    job(&site.open().await, step).run("p", &7).await.unwrap();
+    assert_eq!(bank.tally(), (1, 1));
 }
