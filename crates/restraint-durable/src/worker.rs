@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{Id, JoinSet};
 use tokio::time::sleep;
 
@@ -67,12 +67,14 @@ impl Worker {
     /// releases its leases and returns.
     pub async fn run_until(mut self, shutdown: impl Future<Output = ()>) {
         let mut shutdown = pin!(shutdown);
+        let shunned = Arc::new(Notify::new());
         let mut crew = Crew {
             tasks: JoinSet::new(),
             runs: HashMap::new(),
             slots: Arc::new(Semaphore::new(self.concurrency)),
             capacity: self.concurrency + MAX_WATCHED,
             stop: watch::Sender::new(false),
+            shunned: Arc::clone(&shunned),
         };
         loop {
             for job in &self.jobs {
@@ -84,6 +86,7 @@ impl Worker {
                 biased;
                 () = &mut shutdown => break,
                 () = crew.reap() => {}
+                () = shunned.notified() => {}
                 () = sleep(self.interval) => {}
             }
         }
@@ -99,6 +102,8 @@ struct Crew {
     slots: Arc<Semaphore>,
     capacity: usize,
     stop: watch::Sender<bool>,
+    /// Signals that a task has given up its slot without ending.
+    shunned: Arc<Notify>,
 }
 
 impl Crew {
@@ -123,6 +128,7 @@ impl Crew {
                 id: id.clone(),
                 slots: Arc::clone(&self.slots),
                 stop: self.stop.subscribe(),
+                shunned: Arc::clone(&self.shunned),
             };
             let task = self.tasks.spawn(task.run(slot));
             self.runs.insert(task.id(), (name.clone(), id));
@@ -147,6 +153,7 @@ struct Task {
     id: String,
     slots: Arc<Semaphore>,
     stop: watch::Receiver<bool>,
+    shunned: Arc<Notify>,
 }
 
 impl Task {
@@ -155,7 +162,10 @@ impl Task {
         let (error, pause) = match work.catch_unwind().await {
             Ok(Ok(()) | Err(RunError::NotFound(_))) => return,
             Ok(Err(RunError::Store(error))) => (error.to_string(), self.job.plan.lease),
-            Ok(Err(error)) => (error.to_string(), SHUN),
+            Ok(Err(error)) => {
+                self.shunned.notify_one();
+                (error.to_string(), SHUN)
+            }
             Err(_) => ("its code panicked".to_owned(), self.job.plan.lease),
         };
         tracing::error!(run = ?self.id, error, "a run could not be worked on");

@@ -13,6 +13,7 @@ on_both_stores!(
     a_run_that_panics_or_does_not_fit_starves_no_other,
     a_worker_that_shuts_down_records_its_call_and_lets_go,
     a_layer_makes_each_request_a_run,
+    runs_that_a_worker_cannot_continue_do_not_starve_the_others,
 );
 
 async fn count(store: &Store, status: Status) -> usize {
@@ -167,4 +168,21 @@ fn handles_can_cross_threads() {
         DurableLayer<u32, u32>,
         Durable<u32, u32>,
     )>();
+}
+
+async fn runs_that_a_worker_cannot_continue_do_not_starve_the_others(site: Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    let retired = job(&store, bank.bare("retired", &dependency().build().unwrap()));
+    for id in 0..70 {
+        retired.submit(&id.to_string(), &7).await.unwrap();
+    }
+    sleep(secs(1)).await;
+    let job = bank.job(&store);
+    job.submit("p", &7).await.unwrap();
+    Worker::new(&job)
+        .concurrency(1)
+        .run_until(sleep(secs(100)))
+        .await;
+    assert_eq!(store.load("p").await.unwrap().status, Status::Succeeded);
+    assert_eq!(bank.tally(), (1, 1));
 }
