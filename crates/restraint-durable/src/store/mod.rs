@@ -73,8 +73,12 @@ impl Store {
 pub(crate) fn backend(location: &OsStr, create: bool) -> Result<Box<dyn Backend>> {
     let text = location.to_string_lossy();
     let path = match text.split_once("://") {
+        None if is_connection_string(&text) => {
+            let detail = "it looks like a connection string; give a path or a postgres:// URL";
+            return Err(StoreError::new(StoreErrorKind::Location, detail).at("…"));
+        }
         None => Path::new(location),
-        Some(("sqlite", path)) => Path::new(path),
+        Some(("sqlite", path)) if !path.contains('?') => Path::new(path),
         #[cfg(feature = "postgres")]
         Some(("postgres" | "postgresql", _)) => {
             return match postgres::Postgres::new(&text) {
@@ -93,6 +97,24 @@ pub(crate) fn backend(location: &OsStr, create: bool) -> Result<Box<dyn Backend>
     };
     let file = sqlite::Sqlite::new(path, create).map_err(|error| error.at(&text))?;
     Ok(Box::new(file))
+}
+
+/// Taken as a path, one of these would quietly make an empty store, in which every id is new, and
+/// put its password in a file name.
+fn is_connection_string(text: &str) -> bool {
+    const OPENINGS: [&str; 9] = [
+        "postgres:",
+        "postgresql:",
+        "sqlite:",
+        "file:",
+        "host=",
+        "hostaddr=",
+        "dbname=",
+        "user=",
+        "password=",
+    ];
+    let opens = |word: &str| OPENINGS.iter().any(|opening| word.starts_with(opening));
+    text.split_whitespace().any(opens)
 }
 
 impl fmt::Debug for Store {

@@ -89,6 +89,13 @@ async fn a_location_that_cannot_be_a_store_says_why() {
             "directory does not exist",
         ),
         ("", "empty"),
+        ("host=localhost password=secret", "connection string"),
+        ("postgres:/root:secret@localhost/runs", "connection string"),
+        (&format!("sqlite:{path}/runs.db"), "connection string"),
+        (
+            &format!("sqlite://{path}/runs.db?mode=rwc"),
+            "a store is a path",
+        ),
         ("mysql://root:secret@localhost", "begins with postgres://"),
     ];
     for (location, words) in rows {
