@@ -7,7 +7,7 @@ use restraint_core::Effect;
 use serde_json::Value;
 
 use crate::record::{Kind, MAX_NOTICES, Then, check_name, encode};
-use crate::{Reason, Run, RunError, Status, Store, Timestamp};
+use crate::{Reason, Run, RunError, Status, StepRecord, Store, Timestamp};
 
 /// Makes changes to runs in one person's name. See [`Store::operator`].
 ///
@@ -24,6 +24,8 @@ pub struct Operator {
 #[non_exhaustive]
 pub enum Resolution {
     /// The step at which it stopped took effect, with this result. The run goes on from there.
+    ///
+    /// If that ends the run in success, resolving it again corrects the result.
     Applied(Value),
     /// The write in doubt did not happen and no longer can. The run may send it again.
     Absent,
@@ -223,6 +225,16 @@ impl Run {
     fn resolve_applied(&mut self, result: &Value, now: Timestamp) -> Result<String, RunError> {
         let result =
             encode(result).map_err(|problem| RunError::Invalid(format!("the result {problem}")))?;
+        // Nothing here knows the result's type, so a wrong one shows only when a caller reads it.
+        let gives_result =
+            |step: &&mut StepRecord| step.undoes.is_none() && step.kind != Kind::Verify;
+        if let Some(last) = self.steps.iter_mut().rfind(gives_result)
+            && self.status == Status::Succeeded
+            && last.stand_in
+        {
+            last.result = result;
+            return Ok(format!("corrected the result of {:?}", last.name));
+        }
         let index = self.step_at_hand()?;
         let step = &self.steps[index];
         if step.kind == Kind::Loop && step.turn.is_none() {
@@ -230,6 +242,7 @@ impl Run {
         }
         self.reopen(index)?;
         self.steps[index].complete(result);
+        self.steps[index].stand_in = true;
         if self.current().is_none() && (self.halt.is_some() || !self.cancel_requested) {
             self.conclude(now);
         }

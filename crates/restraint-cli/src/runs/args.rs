@@ -95,7 +95,7 @@ pub(super) struct Resolve {
     handled: bool,
     /// With --applied, what the step would have returned [default: null]
     #[arg(long, value_name = "JSON", conflicts_with_all = ["absent", "handled"])]
-    #[arg(value_parser = |text: &str| text.parse::<Value>())]
+    #[arg(allow_negative_numbers = true, value_parser = |text: &str| text.parse::<Value>())]
     result: Option<Value>,
 }
 

@@ -101,6 +101,7 @@ impl At<'_> {
         self.step().complete(result.clone().unwrap_or(Value::Null));
         // What a compensation returns is of no use to anyone.
         if let (Err(problem), None) = (result, &self.plan.undoes) {
+            self.step().stand_in = true;
             let detail = Some(format!("its result {problem}"));
             self.run.halt = Some(
                 self.step()

@@ -174,8 +174,16 @@ impl Run {
         };
         let record = self.step(step).filter(|record| record.done);
         let record = record.ok_or_else(|| invalid(&"has no result"))?;
-        T::deserialize(&record.result)
-            .map_err(|error| invalid(&format_args!("has a result of another type: {error}")))
+        T::deserialize(&record.result).map_err(|error| {
+            let source = if record.stand_in {
+                ", set by an operator"
+            } else {
+                ""
+            };
+            invalid(&format_args!(
+                "has a result of another type{source}: {error}"
+            ))
+        })
     }
 
     /// Attempts made by all of its steps, not counting compensations.

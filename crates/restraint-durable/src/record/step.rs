@@ -40,6 +40,9 @@ pub struct StepRecord {
     /// Turns that a loop has completed.
     pub turns: u32,
     pub(crate) kind: Kind,
+    /// Whether its result is not what the operation returned, so that a person may correct it.
+    #[serde(default)]
+    pub(crate) stand_in: bool,
     /// Attempts of a loop's earlier turns.
     pub(crate) earlier_attempts: u32,
     pub(crate) unknown_failures: u8,
@@ -124,6 +127,7 @@ impl StepRecord {
             last_error: None,
             turns: 0,
             kind,
+            stand_in: false,
             earlier_attempts: 0,
             unknown_failures: 0,
             refusals: 0,

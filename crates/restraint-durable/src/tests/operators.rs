@@ -11,6 +11,7 @@ on_both_stores!(
     changes_that_make_no_sense_are_refused_and_write_nothing,
     runs_that_need_a_person_come_first,
     pruning_spares_what_is_open_recent_or_needed,
+    a_result_that_a_person_gave_can_be_corrected,
 );
 
 async fn an_operator_can_grant_more_after_a_bug_and_that_is_recorded(site: Site) {
@@ -238,4 +239,21 @@ async fn pruning_spares_what_is_open_recent_or_needed(site: Site) {
     assert_eq!(ada.prune(secs(0)).await.unwrap(), 1);
     let prunes = store.prunes().await.unwrap();
     assert!(prunes.len() == 2 && prunes.iter().all(|prune| prune.by == "ada"));
+}
+
+async fn a_result_that_a_person_gave_can_be_corrected(site: Site) {
+    let store = site.open().await;
+    let (bank, ada) = (
+        escalate(&store, "p", Reply::PaySilently).await,
+        store.operator("ada"),
+    );
+    let (job, applied) = (bank.job(&store), Resolution::Applied);
+    ada.resolve("p", applied(().into())).await.unwrap();
+    assert_mentions(job.run("p", &7).await.unwrap_err(), "set by an operator");
+    ada.resolve("p", applied(8.into())).await.unwrap();
+    assert_eq!((job.run("p", &7).await.unwrap(), bank.tally()), (8, (1, 1)));
+
+    job.run("real", &7).await.unwrap();
+    let refusal = ada.resolve("real", applied(8.into())).await.unwrap_err();
+    assert_mentions(refusal, "nothing left to do");
 }
