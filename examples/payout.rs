@@ -42,9 +42,7 @@ async fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     eprintln!("payout: {error}");
-    if let Some(RunError::Ended(run)) = error.downcast_ref()
-        && let Some(exit) = &run.exit
-    {
+    if let Some(exit) = error.downcast_ref().and_then(RunError::exit) {
         eprintln!("advice: {}", exit.advice.explain());
     }
     ExitCode::FAILURE

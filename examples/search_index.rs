@@ -71,7 +71,7 @@ async fn main() -> Result<(), BoxError> {
         println!("  writes: {}", catalogue.writes()[title].len());
     }
 
-    for run in store.list(Filter::default().needing_person()).await? {
+    for run in store.list(Filter::default().needs_person()).await? {
         if let Some(task) = run.exit.and_then(|exit| exit.repair) {
             println!("repair task: {task}");
             let repairer = store.operator("reindexer");

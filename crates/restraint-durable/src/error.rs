@@ -2,7 +2,7 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Run;
+use crate::{Exit, Run};
 
 /// What is wrong with a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +83,16 @@ pub enum RunError {
     Conflict(String),
     /// An id, input, result or setting can't be used.
     Invalid(String),
+}
+
+impl RunError {
+    /// How the run ended, if that is what this error reports.
+    pub fn exit(&self) -> Option<&Exit> {
+        match self {
+            Self::Ended(run) => run.exit.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 impl From<StoreError> for RunError {

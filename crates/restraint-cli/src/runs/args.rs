@@ -123,7 +123,7 @@ impl List {
             filter = filter.status(status);
         }
         if self.needs_person {
-            filter = filter.needing_person();
+            filter = filter.needs_person();
         }
         filter
     }

@@ -15,7 +15,7 @@ const PRUNE_BATCH: u64 = 1000;
 pub struct Filter {
     job: Option<String>,
     status: Option<Status>,
-    needing_person: bool,
+    needs_person: bool,
     limit: u32,
     offset: u64,
 }
@@ -25,7 +25,7 @@ impl Default for Filter {
         Self {
             job: None,
             status: None,
-            needing_person: false,
+            needs_person: false,
             limit: 100,
             offset: 0,
         }
@@ -49,8 +49,8 @@ impl Filter {
 
     /// Only runs that need a person.
     #[must_use]
-    pub fn needing_person(mut self) -> Self {
-        self.needing_person = true;
+    pub fn needs_person(mut self) -> Self {
+        self.needs_person = true;
         self
     }
 
@@ -70,7 +70,7 @@ impl Filter {
 
     fn least_urgency(&self) -> i64 {
         match self.status {
-            _ if self.needing_person => NEEDS_PERSON,
+            _ if self.needs_person => NEEDS_PERSON,
             Some(Status::Waiting | Status::Running) => OPEN,
             _ => ENDED,
         }

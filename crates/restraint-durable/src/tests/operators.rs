@@ -203,7 +203,7 @@ async fn runs_that_need_a_person_come_first(site: Site) {
     let (store, all) = (site.open().await, Filter::default);
     one_of_each(&store).await;
     assert_eq!(ids(&store, all()).await, ["stuck", "open", "new", "old"]);
-    assert_eq!(ids(&store, all().needing_person()).await, ["stuck"]);
+    assert_eq!(ids(&store, all().needs_person()).await, ["stuck"]);
     assert_eq!(ids(&store, all().status(Status::Waiting)).await, ["open"]);
     assert_eq!(
         ids(&store, all().job("payout").offset(1).limit(2)).await,

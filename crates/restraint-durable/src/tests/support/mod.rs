@@ -38,12 +38,12 @@ pub(super) fn job(store: &Store, step: Step<u32, u32>) -> Job<u32, u32> {
 
 #[track_caller]
 pub(super) fn ended<T: std::fmt::Debug>(result: Result<T, RunError>) -> (Run, Exit) {
+    let exit = result.as_ref().err().and_then(RunError::exit).cloned();
     let Err(RunError::Ended(run)) = result else {
         panic!("the run should have ended without success: {result:?}");
     };
     assert!(run.lease.is_none());
-    let exit = run.exit.clone().unwrap();
-    (*run, exit)
+    (*run, exit.unwrap())
 }
 
 /// Drops `work` after this long, as a crash would.
