@@ -127,5 +127,22 @@ pub(crate) fn causes<'a>(
 /// An error and its sources on one line.
 pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
     let causes: Vec<String> = causes(error).map(ToString::to_string).collect();
-    causes.join(": ")
+    without_secrets(&causes.join(": "))
+}
+
+/// HTTP clients quote the URL in their errors, and its query or user often holds a key.
+fn without_secrets(text: &str) -> String {
+    let mend = |word: &str| {
+        let Some((scheme, rest)) = word.split_once("://") else {
+            return word.to_owned();
+        };
+        let url = rest.trim_end_matches(|c: char| c.is_whitespace() || ")\"':,".contains(c));
+        let (place, query) = url.split_once('?').map_or((url, ""), |(at, _)| (at, "?…"));
+        let host_end = place.find('/').unwrap_or(place.len());
+        let host = place[..host_end].rfind('@').map_or(0, |at| at + 1);
+        format!("{scheme}://{}{query}{}", &place[host..], &rest[url.len()..])
+    };
+    text.split_inclusive(char::is_whitespace)
+        .map(mend)
+        .collect()
 }

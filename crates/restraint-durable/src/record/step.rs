@@ -99,7 +99,7 @@ pub struct Failure {
     pub at: Timestamp,
     /// What kind of failure it was.
     pub class: Class,
-    /// The error and its causes, cut to 1 KiB.
+    /// The error and its causes, cut to 1 KiB. A URL in it loses its user, password and query.
     pub message: String,
 }
 

@@ -7,6 +7,7 @@ on_both_stores!(
     a_failing_notifier_is_told_again_by_a_worker_with_backoff,
     a_hanging_notifier_does_not_hold_the_result_back,
     a_store_that_takes_no_writes_causes_no_storm_of_notices,
+    the_secrets_of_a_url_in_an_error_are_neither_stored_nor_told,
 );
 
 type Told = Arc<Mutex<Vec<(Instant, Notice)>>>;
@@ -120,4 +121,16 @@ async fn a_webhook_is_posted_to_until_it_accepts() {
     };
     assert_eq!((first, second.exit.status), (second, Status::Succeeded));
     assert!(headers["idempotency-key"] == first.id && headers["authorization"] == "Bearer t");
+}
+
+async fn the_secrets_of_a_url_in_an_error_are_neither_stored_nor_told(site: Site) {
+    let said = "no answer (https://ada:secret@bank/@me?key=secret): é://\nor http://bank/a";
+    let fail = move |_| async move { Err::<u32, _>(said) };
+    let step = Step::new("pay", &dependency().build().unwrap(), fail);
+    let (run, exit) = ended(job(&site.open().await, step).run("p", &7).await);
+    assert_mentions(
+        exit.last_error.unwrap(),
+        "no answer (https://bank/@me?…): é://\nor http://bank/a",
+    );
+    assert!(!serde_json::to_string(&run).unwrap().contains("secret"));
 }
