@@ -142,7 +142,7 @@ pub(super) fn recognize<B>(
     if is_changed {
         request.headers_mut().insert(CALL, call.to_value());
     }
-    has_our_id || is_copied || listener.direction == Direction::Outbound
+    (listener.trusted && (has_our_id || is_copied)) || listener.direction == Direction::Outbound
 }
 
 fn take_id_from_baggage(headers: &mut HeaderMap) -> Option<String> {

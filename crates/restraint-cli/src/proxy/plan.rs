@@ -139,6 +139,12 @@ impl Plan {
 }
 
 impl Site {
+    /// What finds its socket again after a reload: the address as the settings have it, so perhaps
+    /// with port 0, and whether it is the admin's.
+    pub(super) fn identity(&self) -> (SocketAddr, bool) {
+        (self.address, matches!(self.role, Role::Admin(_)))
+    }
+
     pub(super) fn may_be_outbound(&self) -> bool {
         let Role::Proxy(listener) = &self.role else {
             return false;

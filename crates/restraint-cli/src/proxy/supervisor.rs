@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
 use super::connection::{self, Door};
-use super::plan::{Plan, Role};
+use super::plan::Plan;
 use super::{Args, admin};
 use crate::settings::Settings;
 
@@ -21,8 +21,8 @@ const BACKLOG: u32 = 4096;
 
 /// A socket that is being served. Dropping it closes the socket and drains its connections.
 struct Socket {
-    /// As the settings have it, so perhaps with port 0.
-    asked: SocketAddr,
+    /// See [`Site::identity`](super::plan::Site::identity).
+    identity: (SocketAddr, bool),
     door: Arc<Door>,
     _close: DropGuard,
 }
@@ -85,10 +85,10 @@ impl Supervisor {
     fn apply(&mut self, settings: Settings) -> Result<(), BoxError> {
         let (plan, sites) = Plan::new(settings, self.plan.as_ref(), &self.status)?;
         let old = self.sockets.iter().chain(&self.admin_socket);
-        let mut unclaimed: Vec<_> = old.map(|socket| socket.asked).collect();
+        let mut unclaimed: Vec<_> = old.map(|socket| socket.identity).collect();
         let mut bound = Vec::new();
         for site in &sites {
-            match unclaimed.iter().position(|old| *old == site.address) {
+            match unclaimed.iter().position(|old| *old == site.identity()) {
                 Some(at) => {
                     unclaimed.remove(at);
                     bound.push(None);
@@ -103,8 +103,11 @@ impl Supervisor {
         let mut old = std::mem::take(&mut self.sockets);
         old.extend(self.admin_socket.take());
         for (site, listener) in sites.into_iter().zip(bound) {
-            let (asked, is_admin) = (site.address, matches!(site.role, Role::Admin(_)));
-            let socket = match (listener, old.iter().position(|old| old.asked == asked)) {
+            let identity @ (asked, is_admin) = site.identity();
+            let socket = match (
+                listener,
+                old.iter().position(|old| old.identity == identity),
+            ) {
                 (Some(listener), _) => {
                     let address = listener.local_addr().unwrap_or(asked);
                     let kind = if is_admin { "admin" } else { "proxy" };
@@ -124,7 +127,7 @@ impl Supervisor {
                     });
                     tasks.spawn(connection::accept(listener, door.clone(), tasks.clone()));
                     Socket {
-                        asked,
+                        identity,
                         _close: door.closing.clone().drop_guard(),
                         door,
                     }

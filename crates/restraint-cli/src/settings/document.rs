@@ -76,6 +76,12 @@ impl<'a> Document<'a> {
         let (before, after) = self.text.split_at_checked(at).unwrap_or_default();
         let line = before.rsplit('\n').next().unwrap_or_default().to_owned()
             + after.lines().next().unwrap_or_default();
+        if line.starts_with("```") {
+            return "this is a Markdown fence; remove it".to_owned();
+        }
+        if line.contains('\u{a0}') {
+            return "this has a no-break space; type a plain one".to_owned();
+        }
         let Some((key, value)) = line.split_once('=') else {
             return message.to_owned();
         };
@@ -188,11 +194,13 @@ pub(super) fn inherit<'a>(over: &mut DeTable<'a>, base: &DeTable<'a>) {
 /// The dotted path of the innermost key that stands at `span`, or whose value does.
 fn path_to(table: &DeTable<'_>, span: &Range<usize>) -> String {
     let found = table.iter().find_map(|(key, value)| {
+        let (name, holds) = (key.get_ref(), |around: Range<usize>| {
+            around.contains(&span.start)
+        });
         let inner = value.get_ref().as_table().map(|inner| path_to(inner, span));
-        match inner.filter(|path| !path.is_empty()) {
-            Some(path) => Some(format!("{}.{path}", key.get_ref())),
-            None => (key.span().contains(&span.start) || value.span().contains(&span.start))
-                .then(|| key.get_ref().to_string()),
+        match inner.filter(|path| !path.is_empty() && !holds(key.span())) {
+            Some(path) => Some(format!("{name}.{path}")),
+            None => (holds(key.span()) || holds(value.span())).then(|| name.to_string()),
         }
     });
     found.unwrap_or_default()

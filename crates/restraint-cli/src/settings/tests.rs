@@ -35,6 +35,8 @@ fn a_mistake_in_a_dependency_gets_its_line_its_key_and_a_fix() {
         ("deadline = 500ms", &["write deadline = \"500ms\""]),
         ("backoff = { base = '50' }", &["`backoff.base`", "\"50ms\""]),
         ("replay_limit = 64", &["`replay_limit`", "\"64KiB\""]),
+        ("```", &["Markdown"]),
+        ("attempts =\u{a0}2", &["no-break space"]),
         ("trusted = True", &["`trusted`: write true"]),
         ("attempts = 0", &["`attempts` must be at least 1"]),
         ("attempts = -1", &["`attempts`", "whole number"]),

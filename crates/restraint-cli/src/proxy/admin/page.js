@@ -104,7 +104,7 @@ function drawCard({ root, rows, samples }, dependency, controls) {
   show(root, "traffic", `${count(recent("calls"))}/s`);
   show(root, "traffic-note", `${count(calls)} calls in all`);
   show(root, "amplification", amplification == null ? "–" : `${amplification.toFixed(2)}×`, amplification > 1.2 ? "warn" : "");
-  show(root, "amplification-note", calls ? `${dependency.amplification.toFixed(2)} attempts a call in all` : "attempts a call");
+  show(root, "amplification-note", calls ? `${dependency.amplification.toFixed(2)} since the start` : "attempts a call");
   show(root, "latency", time(latency.median_ms));
   show(root, "latency-note", `median; p99 ${time(latency.p99_ms)}`);
   show(root, "budget", budget ? (budget.tokens == null ? "–" : count(budget.tokens)) : "off", budget?.tokens < 1 ? "bad" : "");
@@ -154,7 +154,7 @@ async function refreshRuns() {
     const body = document.createElement("tbody");
     for (const run of runs) {
       const row = body.insertRow();
-      const cells = [run.id, run.job, run.status, count(run.attempts), run.updated, run.exit?.advice];
+      const cells = [run.id, run.job, run.status, count(run.attempts), new Date(run.updated).toLocaleString(), run.exit?.advice];
       cells.forEach((text) => (row.insertCell().textContent = text ?? ""));
       row.cells[2].dataset.tone = run.needs_person ? "bad" : "";
       row.cells[3].className = "number";
