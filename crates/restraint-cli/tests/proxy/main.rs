@@ -1,0 +1,18 @@
+//! The built proxy, driven over real sockets.
+
+#![cfg(unix)]
+#![allow(clippy::unwrap_used)]
+
+mod admin;
+mod chains;
+mod command;
+mod endurance;
+mod foreign;
+mod grpc;
+mod harness;
+mod lifecycle;
+mod limits;
+mod relaying;
+mod retries;
+mod tls;
+mod upstream;
