@@ -1,6 +1,7 @@
 //! The measurements that the manual quotes. Run them in a release build.
 
 mod overhead;
+mod proxy;
 mod scenarios;
 
 use std::process::ExitCode;
@@ -14,6 +15,8 @@ enum Command {
     Overhead(overhead::Args),
     /// Goodput through the real proxy under overload, on loopback.
     ProxyOverload(scenarios::proxy::Args),
+    /// The sidecar's CPU time and memory, beside nginx, HAProxy and a bare hyper proxy.
+    Proxy(proxy::Args),
     /// Overload and outages in simulated time: prints the tables and draws the plots.
     Scenarios(scenarios::Args),
 }
@@ -22,6 +25,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Overhead(args) => overhead::run(&args),
         Command::ProxyOverload(args) => scenarios::proxy::run(&args),
+        Command::Proxy(args) => proxy::run(&args),
         Command::Scenarios(args) => scenarios::run(&args),
     };
     match result {
