@@ -83,7 +83,7 @@ impl Direct {
     ) -> Result<(), Standstill> {
         let (now, marks) = (self.started, self.inherited.marks);
         let is_paced = || engine.pacer.as_ref().is_some_and(|pacer| pacer.is_alert());
-        if marks.cancellable
+        if self.inherited.is_cancelled()
             || ((K::RETRY || K::BREAKER) && engine.limits.needs_managing)
             || (K::BUDGET && !K::RETRY && marks.unpaid)
             || (K::RETRY && (telemetry::spans_wanted() || is_paced()))
@@ -198,7 +198,9 @@ impl Direct {
 
         let Poll::Ready(result) = polled else {
             let in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
-            return if in_time && exchange.answered_at().is_none() {
+            let is_plain_wait =
+                !self.inherited.marks.cancellable && exchange.answered_at().is_none();
+            return if in_time && is_plain_wait {
                 Step::Pending(limit)
             } else {
                 Step::Other(None)

@@ -87,7 +87,7 @@ impl<F, R> Managed<F, R> {
             .then(|| telemetry::call_span(engine, exchange.operation()))
             .flatten();
         Self {
-            cancelled: course.context.cancelled(),
+            cancelled: None,
             course,
             flight,
             hedges: Hedges::default(),
@@ -148,6 +148,9 @@ impl<F, R> Managed<F, R> {
         };
         if flight.phase == Phase::Running {
             core.let_go_of_response();
+        }
+        if self.cancelled.is_none() {
+            self.cancelled = core.course.context.cancelled();
         }
         if self
             .cancelled
