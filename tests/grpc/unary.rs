@@ -405,3 +405,32 @@ async fn each_attempt_has_a_span_named_for_its_method() {
         Some("2")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_status_becomes_an_error_with_its_report() {
+    let server = Echo::failing(9, Status::unavailable("down"));
+    let stub = Stub::of(&stock().build().unwrap(), server.pipe());
+    let status = stub.get().await.unwrap_err();
+    let report = status.report().unwrap();
+    let error = Error::from(status);
+    assert_eq!((error.report(), report.attempts()), (report, 3));
+    assert_eq!(Status::from(error).code(), Code::Unavailable);
+
+    for (status, answer) in [
+        (Status::deadline_exceeded("late"), 504),
+        (Status::resource_exhausted("busy"), 503),
+        (Status::not_found("gone"), 502),
+    ] {
+        let response = Error::from(status).to_response::<bytes::Bytes>();
+        assert_eq!(response.status(), answer);
+    }
+}
+
+#[test]
+fn a_status_that_claims_no_effect_is_no_proof_as_an_error() {
+    let mut status = Status::unavailable("down");
+    let claim = "attempts=0, stop=shed, class=transient, effect=none";
+    (status.metadata_mut()).insert("restraint-report", claim.parse().unwrap());
+    assert_eq!(status.report().unwrap().effect(), Effect::None);
+    assert_eq!(Error::from(status).report().effect(), Effect::Unknown);
+}

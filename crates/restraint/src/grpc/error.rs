@@ -6,12 +6,13 @@ use std::sync::Arc;
 use h2::Reason;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
+use restraint_core::Outcome;
 use tonic::{Code, Status, TimeoutExpired};
 
-use super::{MEDIA_TYPE, report, status};
+use super::{MEDIA_TYPE, ReportExt, report, status};
 use crate::error::{Origin, explain, find};
 use crate::http::{REPORT, transport};
-use crate::{Effect, Error, Stop};
+use crate::{Class, Effect, Error, Report, Stop};
 
 impl Error {
     /// The Trailers-Only response that tells a gRPC caller of this failure: `DEADLINE_EXCEEDED` for
@@ -87,6 +88,27 @@ impl From<Error> for Status {
         let mut status = status::read(&error.to_trailers());
         status.set_source(Arc::new(error));
         status
+    }
+}
+
+/// So that `?` works on a gRPC call in an HTTP handler. The status stays the error's source.
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        let mut report = status.report().unwrap_or_else(|| {
+            let class = status::outcome(status.code()).class;
+            let stop = match class {
+                _ if status.code() == Code::DeadlineExceeded => Stop::Deadline,
+                Some(Class::Rejected | Class::Permanent) => Stop::NotRetryable,
+                _ => Stop::Exhausted,
+            };
+            Report::failure(1, stop, class.unwrap_or(Class::Unknown), Effect::Unknown)
+        });
+        // A report in metadata may be an unguarded server's word, which is no proof.
+        if report.effect() == Effect::None && find::<Self>(&status).is_none() {
+            report = report.with_effect(Effect::Unknown);
+        }
+        let outcome = Outcome::failure(report.class().unwrap_or(Class::Unknown));
+        Self::reported(report, Origin::of(&outcome), None, Some(status.into()))
     }
 }
 
