@@ -86,6 +86,9 @@ single_layer! {
     ///
     /// The deadline covers waiting for readiness and everything inside the layer, which finds it
     /// in the [`Context`](crate::Context). With no deadline at all, a call gives up after 30 s.
+    ///
+    /// Like the other four layers it fails with an [`Error`](crate::Error), so for an HTTP server
+    /// use `ServerLayer`, which answers instead.
     DeadlineLayer, "deadline", stages: DEADLINE; is: HasDeadline
 }
 
@@ -123,6 +126,7 @@ impl<R> Resend<R> for BudgetLayer {}
 impl<R> Resend<R> for BreakerLayer {}
 impl<R> Resend<R> for AdmissionLayer {}
 
+#[diagnostic::do_not_recommend]
 impl<R: Clone> Resend<R> for RetryLayer {
     #[inline]
     fn next(request: &mut Option<R>) -> Option<R> {
@@ -130,6 +134,7 @@ impl<R: Clone> Resend<R> for RetryLayer {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<R: Clone> Resend<R> for Dependency {
     #[inline]
     fn next(request: &mut Option<R>) -> Option<R> {

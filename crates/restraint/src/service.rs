@@ -28,7 +28,7 @@ pub struct Guarded<S, K = Dependency> {
 /// A layer that can send requests of type `R`. Those that retry need to clone them.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't send a `{R}` again, because it is not `Clone`",
-    note = "for HTTP requests use `.http(client)` or `.http_layer()`, which replay bodies",
+    note = "for HTTP or gRPC use `.http(client)`, `.grpc(channel)` or their `_layer()` forms, which replay bodies",
     note = "or wrap the request in an `Arc`"
 )]
 pub trait Resend<R>: Stages {
