@@ -112,3 +112,18 @@ in_both_forms! {
         assert_eq!(stop(&call.await.unwrap()), Some(Stop::Deadline));
     }
 }
+
+in_both_forms! {
+    async fn the_margin_that_a_lower_hop_leaves_is_not_spent_on_a_retry(form) {
+        // A hop that gives up for reasons of its own leaves real time, and is retried.
+        for (its_own_deadline, sends) in [(None, 1), (Some(ms(100)), 3)] {
+            let calls = Counter::default();
+            let counted = calls.clone();
+            let hang = move || (counted.hit(), pending::<()>()).1;
+            let server = ServerLayer::builder().deadline(its_own_deadline).build().unwrap();
+            let policy = Policy::default().deadline(secs(1)).backoff(Backoff::default().cap(ms(1)));
+            let response = form.http(policy, Router::new().fallback(hang).layer(server)).get("/").await;
+            assert_eq!((response.unwrap().status().as_u16(), calls.get()), (504, sends));
+        }
+    }
+}

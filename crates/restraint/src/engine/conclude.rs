@@ -191,7 +191,7 @@ impl<X: Exchange> Core<'_, X> {
             Next::Stop(report.with_final(report.is_final() || outcome.is_final))
         } else {
             let room = Room {
-                slack: self.course.latest_start(self.engine).since(now),
+                slack: self.slack_after(flight, &outcome, now),
                 replayable: self.exchange.is_replayable(),
             };
             self.course

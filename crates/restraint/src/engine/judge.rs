@@ -135,6 +135,19 @@ impl<X: Exchange> Core<'_, X> {
         }
     }
 
+    /// The time that a retry could wait and still be worth making.
+    pub(super) fn slack_after(&self, flight: &Flight, failure: &Outcome, now: Moment) -> Duration {
+        let course = &*self.course;
+        // Lower hops end an inherited deadline early. What they leave is for their reports to
+        // travel in, not for another attempt.
+        let had_it_all = !course.guarded && flight.timeout >= course.cutoff;
+        let is_margin = course.cutoff.since(now) <= course.cutoff.since(flight.hold.started) / 4;
+        if failure.stop == Some(Stop::Deadline) && had_it_all && is_margin {
+            return Duration::ZERO;
+        }
+        course.latest_start(self.engine).since(now)
+    }
+
     fn health_of_timeout(&self, flight: &Flight, now: Moment) -> Health {
         if self.exchange.progress() == Progress::AwaitingCaller {
             return Health::Untested;
