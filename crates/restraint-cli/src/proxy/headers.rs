@@ -78,6 +78,11 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
+/// Whether the body is in a transfer coding that would be lost with the header that names it.
+pub(super) fn has_unknown_coding(headers: &HeaderMap) -> bool {
+    members(headers, &TRANSFER_ENCODING).any(|it| !it.eq_ignore_ascii_case(b"chunked"))
+}
+
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let named: Vec<_> = members(headers, &CONNECTION)
         .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
@@ -123,7 +128,7 @@ pub(super) fn prepare_request<B>(
 
     let mut upgrade = None;
     if headers.keys().any(is_hop_by_hop) {
-        if members(headers, &TRANSFER_ENCODING).any(|it| !it.eq_ignore_ascii_case(b"chunked")) {
+        if has_unknown_coding(headers) {
             return Err(Refusal::CODING);
         }
         // An upgrade to HTTP/2 would carry any number of requests past the routes and limits.
@@ -158,6 +163,10 @@ pub(super) fn prepare_request<B>(
 
 pub(super) fn settle_host<B>(request: &mut Request<B>) -> Result<(), Refusal> {
     if request.uri().authority().is_some() {
+        // A bare word parses as an authority, and would be forwarded as a request for `/`.
+        if request.uri().scheme().is_none() {
+            return Err(Refusal::TARGET);
+        }
         let host = host(request).and_then(|host| HeaderValue::from_str(host).ok());
         (request.headers_mut()).insert(HOST, host.ok_or(Refusal::HOST)?);
         let path = request.uri().path_and_query().cloned();

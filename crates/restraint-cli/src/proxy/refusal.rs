@@ -42,6 +42,7 @@ refusals! {
     LOOP: LOOP_DETECTED, 13, "proxy_loop_detected", "The request has passed too many proxies.";
     NO_ROUTE: NOT_FOUND, 12, "destination_not_found", "No route matches the request.";
     STALLED: REQUEST_TIMEOUT, 4, "http_request_error", "The request's body stopped coming.";
+    TARGET: BAD_REQUEST, 13, "http_request_error", "The request's target is not a path or a URL.";
 }
 
 impl Refusal {
@@ -103,6 +104,18 @@ pub(super) enum Cause {
     Upstream(&'static str),
 }
 
+/// An upstream answered in a transfer coding that the proxy never asked for.
+#[derive(Debug)]
+pub(super) struct UnknownCoding;
+
+impl std::fmt::Display for UnknownCoding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the response has a transfer coding other than chunked")
+    }
+}
+
+impl std::error::Error for UnknownCoding {}
+
 impl Cause {
     pub(super) const TIMEOUT: Self = Self::Upstream("http_response_timeout");
 
@@ -113,6 +126,9 @@ impl Cause {
         }
         if report.class() == Some(Class::Rejected) {
             return Self::Client(Refusal::BROKEN_BODY);
+        }
+        if error.find::<UnknownCoding>().is_some() {
+            return Self::Upstream("http_protocol_error");
         }
         let unreachable = error.find::<Unreachable>();
         Self::Upstream(

@@ -166,6 +166,7 @@ async fn malformed_requests_are_refused_and_harm_nobody() {
         ),
         ("CONNECT a:1 HTTP/1.1\r\nhost: a:1\r\n\r\n", 501),
         (&circle, 508),
+        ("DELETE orders HTTP/1.1\r\nhost: a\r\n\r\n", 400),
         (
             "GET / HTTP/1.1\r\nhost: a\r\nrestraint-call: timeout=é,,\r\nbaggage: é,=\r\n\r\n",
             200,
@@ -193,6 +194,10 @@ async fn malformed_responses_are_a_502_or_a_broken_body() {
     let huge = format!("HTTP/1.1 200 OK\r\nx: {}\r\n\r\n", "x".repeat(70_000));
     for (sent, error) in [
         ("nonsense\r\n\r\n", "http_protocol_error"),
+        (
+            "HTTP/1.1 200 OK\r\ntransfer-encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+            "http_protocol_error",
+        ),
         (
             "HTTP/1.1 200 OK\r\ncontent-length: many\r\n\r\n",
             "http_protocol_error",

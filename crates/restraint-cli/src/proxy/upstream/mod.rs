@@ -88,6 +88,9 @@ impl Service<Request<RequestBody>> for Endpoint {
         let is_named = request.extensions().get::<NameUpstream>().is_some();
         Box::pin(async move {
             let mut response = shared.send(request).await?;
+            if headers::has_unknown_coding(response.headers()) {
+                return Err(super::refusal::UnknownCoding.into());
+            }
             headers::prepare_response(&mut response);
             if let Some(enrolment) = enrolment {
                 enrolment.answered();
