@@ -29,7 +29,8 @@ mod manual {
     ///
     /// // No key is left out, and the examples that are commented out are valid too.
     /// let listed: toml::Table = block.parse().unwrap();
-    /// assert!(listed.keys().eq(toml::Table::try_from(&defaults).unwrap().keys()));
+    /// let all = toml::Table::try_from(&defaults).unwrap();
+    /// assert_eq!(all.keys().find(|key| !listed.contains_key(*key)), None);
     /// let examples: restraint::Policy = toml::from_str(&block.replace("\n# ", "\n")).unwrap();
     /// examples.validate().unwrap();
     /// ```
