@@ -59,22 +59,26 @@ impl Classifiers {
         self.errors.iter().find_map(|classify| classify(error))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn response(&self, response: &dyn Any) -> Option<Verdict> {
         if self.responses.is_empty() {
             return None;
         }
-        self.responses
-            .iter()
-            .find_map(|classify| classify(response))
+        first_answer(&self.responses, response)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn request(&self, request: &dyn Any) -> Option<Box<CallOptions>> {
-        self.requests
-            .iter()
-            .find_map(|describe| describe(request).map(Box::new))
+        if self.requests.is_empty() {
+            return None;
+        }
+        first_answer(&self.requests, request).map(Box::new)
     }
+}
+
+#[inline(never)]
+fn first_answer<T>(classifiers: &[Arc<OfValue<T>>], value: &dyn Any) -> Option<T> {
+    classifiers.iter().find_map(|classify| classify(value))
 }
 
 impl fmt::Debug for Classifiers {

@@ -137,7 +137,7 @@ where
 {
     type Output = Result<T, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.project().call.poll(cx)
     }
@@ -185,7 +185,7 @@ where
         self.request.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn judge(&self, engine: &Engine, response: &S::Response) -> Outcome {
         engine
             .classifiers

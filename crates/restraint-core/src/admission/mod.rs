@@ -27,6 +27,7 @@ use crate::sync::{Mutex, lock};
 use crate::{Health, Moment, Priority};
 
 const SOMEONE_WAITS: u64 = 1 << 63;
+const NO_RANK: u8 = u8::MAX;
 
 /// The order of service: by priority, and within one, fresh work before retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,6 +43,11 @@ impl Rank {
     #[inline]
     const fn priority(self) -> Priority {
         self.0.0
+    }
+
+    #[inline]
+    const fn code(self) -> u8 {
+        self.priority() as u8 * 2 + self.1 as u8
     }
 }
 
@@ -94,6 +100,8 @@ pub struct Load {
 pub struct Admission {
     state: AtomicU64,
     lowest_priority: AtomicU8,
+    /// The rank for which, without a tenant, the full queue had no room when it was last touched.
+    crowded_out: AtomicU8,
     limit: AtomicU32,
     policy: AdmissionPolicy,
     inner: Mutex<Inner>,
@@ -136,6 +144,7 @@ impl Admission {
         Self {
             state: AtomicU64::new(0),
             lowest_priority: AtomicU8::new(Priority::Sheddable as u8),
+            crowded_out: AtomicU8::new(NO_RANK),
             limit: AtomicU32::new(limit),
             policy: policy.clone(),
             inner: Mutex::new(Inner {
@@ -157,6 +166,23 @@ impl Admission {
                 .state
                 .fetch_update(AcqRel, Acquire, |state| (state < limit).then(|| state + 1))
                 .is_ok()
+    }
+
+    /// Whether [`arrive`](Self::arrive) is known to refuse this work, so that it needn't be asked.
+    #[inline]
+    pub fn sheds_at_once(&self, rank: Rank, has_tenant: impl FnOnce() -> bool) -> bool {
+        if !self.accepts(rank) {
+            return true;
+        }
+        // A rate changes with time alone, and an adaptive limit learns from each refusal.
+        if self.policy.rate.is_some() || self.policy.limit == Limit::Adaptive {
+            return false;
+        }
+        if self.policy.queue > 0 {
+            return self.crowded_out.load(Relaxed) == rank.code() && !has_tenant();
+        }
+        let limit = self.limit.load(Relaxed);
+        self.state.load(Acquire) >= u64::from(limit) + u64::from(self.reserve_for(rank, limit))
     }
 
     /// Admits, queues or refuses work. `waker` is woken when a waiter should poll.
@@ -184,7 +210,12 @@ impl Admission {
             if inner.queue.len() >= self.policy.queue as usize {
                 match inner.queue.victim_for(lane) {
                     Some(victim) => woken.extend(inner.decide(victim, Turn::Shed, now)),
-                    None => return inner.refuse(),
+                    None => {
+                        if tenant.is_none() {
+                            self.crowded_out.store(rank.code(), Relaxed);
+                        }
+                        return inner.refuse();
+                    }
                 }
             }
             self.state.fetch_or(SOMEONE_WAITS, AcqRel);
@@ -278,8 +309,12 @@ impl Admission {
     fn locked<T>(&self, now: Moment, change: impl FnOnce(&mut Inner, &mut Vec<Waker>) -> T) -> T {
         let mut woken = Vec::new();
         let mut inner = lock(&self.inner);
+        self.crowded_out.store(NO_RANK, Relaxed);
         let result = change(&mut inner, &mut woken);
         self.serve(&mut inner, now, &mut woken);
+        if !woken.is_empty() {
+            self.crowded_out.store(NO_RANK, Relaxed);
+        }
         drop(inner);
         woken.into_iter().for_each(Waker::wake);
         result

@@ -75,7 +75,7 @@ impl Queue {
     }
 
     pub(super) fn lane(&self, rank: Rank, tenant: Option<&str>) -> LaneId {
-        let tenant = self.hasher.hash_one(tenant);
+        let tenant = tenant.map_or(0, |tenant| self.hasher.hash_one(tenant));
         LaneId { rank, tenant }
     }
 

@@ -143,6 +143,8 @@ impl Case {
         })
     }
 
+    /// callgrind counts only what happens in here.
+    #[inline(never)]
     fn time_here(&self, runtime: &Runtime, count: u64) -> Result<Duration, BoxError> {
         let start = Instant::now();
         let expected = runtime.block_on(runtime.spawn((self.calls)(count)))?;

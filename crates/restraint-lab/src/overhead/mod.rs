@@ -141,6 +141,7 @@ fn instructions(group: Group, index: usize) -> Result<u64, BoxError> {
     let total = |calls: u64| -> Result<u64, BoxError> {
         let output = Command::new("valgrind")
             .args(["--tool=callgrind", "--callgrind-out-file=/dev/null"])
+            .arg("--toggle-collect=*Case*time_here")
             .arg(std::env::current_exe()?)
             .args([
                 "overhead",

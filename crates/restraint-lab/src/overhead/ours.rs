@@ -88,17 +88,27 @@ pub(super) fn features(mode: Mode) -> Result<Vec<Case>, BoxError> {
     if mode == Mode::Ready {
         let open = new().build()?;
         open.set_breaker_mode(BreakerMode::ForcedOpen);
-        let full = new()
-            .limit(1)
-            .queue(0)
-            .deadline(std::time::Duration::MAX)
-            .build()?;
-        let mut occupant = Box::pin(full.run(|_| std::future::pending::<Result<(), BoxError>>()));
-        futures_util::FutureExt::now_or_never(&mut occupant);
-        std::mem::forget(occupant);
+        let full = |queue| -> Result<Dependency, BoxError> {
+            let builder = new().limit(1).queue(queue);
+            let full = builder.deadline(std::time::Duration::MAX).build()?;
+            for _ in 0..=queue {
+                let mut occupant =
+                    Box::pin(full.run(|_| std::future::pending::<Result<(), BoxError>>()));
+                futures_util::FutureExt::now_or_never(&mut occupant);
+                std::mem::forget(occupant);
+            }
+            Ok(full)
+        };
         cases.extend([
             within("refused: open breaker", mode, &open, Context::new(), false),
-            within("refused: shed", mode, &full, Context::new(), false),
+            within("refused: shed", mode, &full(0)?, Context::new(), false),
+            within(
+                "refused: full queue",
+                mode,
+                &full(16)?,
+                Context::new(),
+                false,
+            ),
             within(
                 "refused: expired",
                 mode,

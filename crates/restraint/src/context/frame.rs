@@ -1,23 +1,47 @@
 //! The ambient context: a thread-local that each layer swaps its own frame into around every poll
 //! of what it wraps. That costs half of what a tokio task-local does, and nothing is allocated.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use restraint_core::Moment;
 
-use super::{Below, Context, Node};
+use super::{Below, Context, Marks, Node};
 use crate::lock;
 
-thread_local! {
-    /// The outermost frame never owns anything, so it needs no destructor. Without one, reaching
-    /// it takes no check and works even while the thread is being torn down.
-    static CURRENT: RefCell<ManuallyDrop<Frame>> = const { RefCell::new(ManuallyDrop::new(Frame::detached(Context::new()))) };
+/// The installed [`Frame`], a cell for each field, so that reading one needs no borrow check.
+/// Both keep one order, which lets the compiler swap two fields at a time.
+#[repr(C)]
+struct Current {
+    marks: Cell<Marks>,
+    deadline: Cell<Moment>,
+    /// The outermost frame never owns a node, so no destructor is needed. Without one, reaching
+    /// the frame takes no check and works even while the thread is being torn down.
+    node: ManuallyDrop<Cell<Option<Arc<Node>>>>,
+    below: Cell<Below>,
+    promise: Cell<(usize, Moment)>,
+    mailbox: Cell<Mailbox>,
 }
 
+thread_local! {
+    static CURRENT: Current = const {
+        Current {
+            deadline: Cell::new(Moment::NEVER),
+            marks: Cell::new(Marks::NONE),
+            node: ManuallyDrop::new(Cell::new(None)),
+            below: Cell::new(Below::NOTHING),
+            promise: Cell::new(NO_PROMISE),
+            mailbox: Cell::new(Mailbox::Unwanted),
+        }
+    };
+}
+
+const NO_PROMISE: (usize, Moment) = (0, Moment::NEVER);
+
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Frame {
     pub(crate) context: Context,
     below: Below,
@@ -44,7 +68,7 @@ impl Frame {
         Self {
             context,
             below: Below::NOTHING,
-            promise: (0, Moment::NEVER),
+            promise: NO_PROMISE,
             mailbox: Mailbox::Absent,
         }
     }
@@ -111,7 +135,21 @@ pub(crate) struct Installed<'a>(&'a mut Frame);
 impl Installed<'_> {
     #[inline(always)]
     fn swap(&mut self) {
-        with_current(|current| std::mem::swap(current, self.0));
+        let Frame {
+            context,
+            below,
+            promise,
+            mailbox,
+        } = self.0;
+        with_current(|current| {
+            context.marks = current.marks.replace(context.marks);
+            context.deadline = current.deadline.replace(context.deadline);
+            let node = current.node.replace(context.node.take());
+            std::mem::forget(std::mem::replace(&mut context.node, node));
+            *below = current.below.replace(*below);
+            *promise = current.promise.replace(*promise);
+            *mailbox = current.mailbox.replace(*mailbox);
+        });
     }
 }
 
@@ -123,46 +161,65 @@ impl Drop for Installed<'_> {
 }
 
 #[inline(always)]
-fn with_current<T>(visit: impl FnOnce(&mut Frame) -> T) -> T {
-    CURRENT.with(|current| visit(&mut current.borrow_mut()))
+fn with_current<T>(visit: impl FnOnce(&Current) -> T) -> T {
+    CURRENT.with(visit)
+}
+
+#[inline(always)]
+fn has_node() -> bool {
+    with_current(|current| {
+        let node = current.node.take();
+        let is_some = node.is_some();
+        std::mem::forget(current.node.replace(node));
+        is_some
+    })
 }
 
 /// The ambient context, for a call that will report through [`publish`].
 #[inline(always)]
 pub(crate) fn inherit() -> Context {
-    with_current(|frame| frame.context.clone())
+    let node = with_current(|current| current.node.take());
+    let context = Context {
+        deadline: with_current(|current| current.deadline.get()),
+        marks: with_current(|current| current.marks.get()),
+        node: node.clone(),
+    };
+    std::mem::forget(with_current(|current| current.node.replace(node)));
+    context
 }
 
 /// The ambient context, able to carry reports back from wherever it is taken.
 pub(crate) fn share() -> Context {
-    with_current(|frame| {
-        if frame.mailbox == Mailbox::Absent {
-            let mailbox = Node {
+    with_current(|current| {
+        if current.mailbox.get() == Mailbox::Absent {
+            current.node.set(Some(Arc::new(Node {
+                parent: current.node.take(),
                 mailbox: Some(Mutex::new(Below::NOTHING)),
                 ..Node::default()
-            };
-            frame.context = std::mem::take(&mut frame.context).extend(mailbox);
-            frame.mailbox = Mailbox::Own;
+            })));
+            current.mailbox.set(Mailbox::Own);
         }
-        frame.context.clone()
-    })
+    });
+    inherit()
 }
 
 /// Hands reports to the enclosing attempt or handler, and says whether there was one.
 #[inline(always)]
-pub(crate) fn publish(below: Below) -> bool {
-    with_current(|frame| {
-        if frame.mailbox == Mailbox::Unwanted {
-            return frame.context.node.is_some() && frame.context.post(below);
-        }
-        frame.below.merge(below);
-        true
-    })
+pub(crate) fn publish(report: Below) -> bool {
+    if with_current(|current| current.mailbox.get()) == Mailbox::Unwanted {
+        return has_node() && inherit().post(report);
+    }
+    let mut below = Below::NOTHING;
+    with_current(|current| below = current.below.get());
+    below.merge(report);
+    with_current(|current| current.below.set(below));
+    true
 }
 
 /// Whether an enclosing layer will wake `waker` by `at`. `FuturesUnordered`, for one, polls with
 /// wakers of its own, and then the layer above is no help.
 #[inline(always)]
 pub(crate) fn will_wake(waker: &Waker, at: Moment) -> bool {
-    with_current(|frame| frame.promise.1 <= at && frame.promise.0 == waker.data().addr())
+    let (promised, by) = with_current(|current| current.promise.get());
+    by <= at && promised == waker.data().addr()
 }

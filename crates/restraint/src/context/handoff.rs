@@ -1,8 +1,6 @@
 //! What a layer and the layer directly inside it tell each other, within one call or poll.
 
 use std::cell::Cell;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use restraint_core::Moment;
 
@@ -44,52 +42,48 @@ pub(crate) fn forget_layer_called() {
     with(|handoff| handoff.layer_called.set(false));
 }
 
-/// Runs `work`, and says whether that called a layer, not counting calls inside such a layer.
-#[inline(always)]
-pub(crate) fn reaches_layer<T>(work: impl FnOnce() -> T) -> (T, bool) {
-    let before = with(|handoff| handoff.layer_called.replace(false));
-    let result = work();
-    (result, with(|handoff| handoff.layer_called.replace(before)))
+/// Looks out for layers while an attempt is sent and polled, and hides them from the layer above.
+pub(crate) struct Watch {
+    called_before: bool,
 }
 
-/// Polls an attempt. Once that calls a further layer, as `and_then` does, the layer that was
-/// `nested` in it no longer speaks for all of it.
-#[inline(always)]
-pub(crate) fn poll_attempt<F: Future>(
-    future: Pin<&mut Option<F>>,
-    nested: &mut bool,
-    cx: &mut Context<'_>,
-) -> Poll<F::Output> {
-    let before = with(|handoff| handoff.layer_called.replace(false));
-    let polled = future
-        .as_pin_mut()
-        .map_or(Poll::Pending, |future| future.poll(cx));
-    *nested &= !with(|handoff| handoff.layer_called.replace(before));
-    polled
-}
-
-/// Offers a start time to the layer inside until it is dropped, by a panic too.
-pub(crate) struct Polling(());
-
-impl Polling {
-    /// A `start` of zero offers none.
+impl Watch {
     #[inline(always)]
-    pub(crate) fn begin(start: Moment) -> Self {
-        with(|handoff| (handoff.start.set(start), handoff.end.set(Moment::ZERO)));
-        Self(())
+    pub(crate) fn begin() -> Self {
+        Self {
+            called_before: with(|handoff| {
+                handoff.end.set(Moment::ZERO);
+                handoff.layer_called.replace(false)
+            }),
+        }
+    }
+
+    /// Whether a layer was called since this was last asked, not counting calls inside that layer.
+    #[inline(always)]
+    pub(crate) fn saw_layer(&self) -> bool {
+        with(|handoff| handoff.layer_called.replace(false))
+    }
+
+    /// Spares the layer inside a reading of the clock.
+    #[inline(always)]
+    pub(crate) fn offer_start(&self, start: Moment) {
+        with(|handoff| handoff.start.set(start));
     }
 
     /// When the last call to end in this poll did so.
     #[inline(always)]
-    pub(crate) fn end(self) -> Option<Moment> {
+    pub(crate) fn last_end(&self) -> Option<Moment> {
         Some(with(|handoff| handoff.end.get())).filter(|end| *end != Moment::ZERO)
     }
 }
 
-impl Drop for Polling {
+impl Drop for Watch {
     #[inline(always)]
     fn drop(&mut self) {
-        with(|handoff| handoff.start.set(Moment::ZERO));
+        with(|handoff| {
+            handoff.start.set(Moment::ZERO);
+            handoff.layer_called.set(self.called_before);
+        });
     }
 }
 
@@ -105,5 +99,7 @@ pub(crate) fn note_end(now: Moment, report: Below) {
 
 #[inline(always)]
 pub(crate) fn last_report() -> Below {
-    with(|handoff| handoff.report.get())
+    let mut report = Below::NOTHING;
+    with(|handoff| report = handoff.report.get());
+    report
 }

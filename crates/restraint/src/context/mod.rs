@@ -61,22 +61,25 @@ pub(crate) struct Marks {
     pub(crate) cancellable: bool,
 }
 
+impl Marks {
+    const NONE: Self = Self {
+        attempt: 1,
+        priority: Priority::Normal,
+        owned: false,
+        own_deadline: false,
+        unpaid: false,
+        retry: false,
+        reconciling: false,
+        cancellable: false,
+    };
+}
+
 impl Context {
     /// A context that inherits nothing.
     pub const fn new() -> Self {
-        let marks = Marks {
-            attempt: 1,
-            priority: Priority::Normal,
-            owned: false,
-            own_deadline: false,
-            unpaid: false,
-            retry: false,
-            reconciling: false,
-            cancellable: false,
-        };
         Self {
             deadline: Moment::NEVER,
-            marks,
+            marks: Marks::NONE,
             node: None,
         }
     }
@@ -181,11 +184,7 @@ impl Context {
     /// Whether the context has been cancelled.
     #[inline]
     pub fn is_cancelled(&self) -> bool {
-        self.marks.cancellable
-            && self
-                .nodes()
-                .filter_map(|node| node.cancellation.as_deref())
-                .any(|signal| signal.is_cancelled())
+        self.marks.cancellable && self.has_fired_signal()
     }
 
     /// Runs `future` in this context, in place of the current one.

@@ -67,6 +67,13 @@ impl Context {
             .is_some()
     }
 
+    #[inline(never)]
+    pub(super) fn has_fired_signal(&self) -> bool {
+        self.nodes()
+            .filter_map(|node| node.cancellation.as_deref())
+            .any(Cancellation::is_cancelled)
+    }
+
     /// A way to wait for cancellation, if the context can be cancelled.
     #[inline]
     pub(crate) fn cancelled(&self) -> Option<Cancelled> {

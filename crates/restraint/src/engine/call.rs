@@ -2,6 +2,7 @@
 //! from the first thing that goes otherwise than straight to a success.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -28,13 +29,14 @@ pin_project! {
         future: Option<F>,
         #[pin]
         alarm: Alarm,
-        life: Life<F, R>,
+        // Dropping the call replaces it, unless it is over and owns nothing.
+        life: ManuallyDrop<Life<F, R>>,
         stages: PhantomData<fn() -> K>,
     }
 
     impl<X, F, R, K> PinnedDrop for Call<X, F, R, K> {
         fn drop(this: Pin<&mut Self>) {
-            if !matches!(this.life, Life::Over) {
+            if !matches!(*this.life, Life::Over) {
                 this.abandon();
             }
         }
@@ -59,7 +61,7 @@ impl<X, F, R, K> Call<X, F, R, K> {
             exchange,
             future: None,
             alarm: Alarm::new(),
-            life: Life::Unpolled,
+            life: ManuallyDrop::new(Life::Unpolled),
             stages: PhantomData,
         }
     }
@@ -76,7 +78,7 @@ impl<X, F, R, K> Call<X, F, R, K> {
     #[cold]
     fn abandon(self: Pin<&mut Self>) {
         let mut this = self.project();
-        match std::mem::replace(this.life, Life::Over) {
+        match std::mem::replace(&mut **this.life, Life::Over) {
             Life::Direct(direct) => {
                 let was_sent = this.future.is_some();
                 this.future.set(None);
@@ -95,6 +97,7 @@ where
     K: Stages,
 {
     /// Hands the call over if it was direct, and carries on from `event`.
+    #[cold]
     #[inline(never)]
     fn manage(
         self: Pin<&mut Self>,
@@ -103,35 +106,82 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<Result<R, Error>> {
         let this = self.project();
-        if let (Life::Direct(direct), Some(Standstill::Refused(stop, wait))) =
-            (&*this.life, &standstill)
+        let life = &mut **this.life;
+        if let (Life::Direct(direct), Some(Standstill::Refused(stop, wait))) = (&*life, &standstill)
         {
             let refusal = refuse::<K, X>(this.engine, this.exchange, direct, *stop, *wait);
-            *this.life = Life::Over;
+            *life = Life::Over;
             return Poll::Ready(Err(refusal));
         }
-        if !matches!(this.life, Life::Managed(_))
-            && let Life::Direct(direct) = std::mem::replace(this.life, Life::Over)
+        if !matches!(life, Life::Managed(_))
+            && let Life::Direct(direct) = std::mem::replace(life, Life::Over)
         {
-            *this.life = Life::Managed(Box::new(Managed::take_over::<K, X>(
+            *life = Life::Managed(Box::new(Managed::take_over::<K, X>(
                 direct,
                 standstill,
                 this.engine,
                 this.exchange,
             )));
         }
-        let Life::Managed(managed) = this.life else {
+        let Life::Managed(managed) = life else {
             panic!("a call was polled after it had ended")
         };
         match managed.poll::<K, X>(this.engine, this.exchange, this.future, event, cx) {
             Ok(result) => {
-                *this.life = Life::Over;
+                *life = Life::Over;
                 Poll::Ready(result)
             }
             Err(until) => {
                 this.alarm.set(until, cx);
                 Poll::Pending
             }
+        }
+    }
+
+    #[inline(always)]
+    fn start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
+        let this = self.as_mut().project();
+        this.life
+            .overwrite(Life::Direct(Direct::new::<K, X>(this.exchange)));
+        if let Life::Direct(direct) = &mut **this.life
+            && let Err(standstill) = direct.pass::<K, X>(this.engine, this.exchange, cx)
+        {
+            return self.manage(Some(standstill), None, cx);
+        }
+        self.advance(true, cx)
+    }
+
+    /// Inlined, it would double the code with each layer around this one.
+    #[inline(never)]
+    fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
+        self.advance(false, cx)
+    }
+
+    #[inline(always)]
+    fn advance(
+        mut self: Pin<&mut Self>,
+        is_first: bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<R, Error>> {
+        let this = self.as_mut().project();
+        let life = &mut **this.life;
+        let Life::Direct(direct) = life else {
+            return self.manage(None, None, cx);
+        };
+        match direct.poll::<K, X>(is_first, this.engine, this.exchange, this.future, cx) {
+            Step::Succeeded(response) => {
+                if direct.is_bare::<K>() {
+                    life.overwrite(Life::Over);
+                } else {
+                    *life = Life::Over;
+                }
+                Poll::Ready(Ok(response))
+            }
+            Step::Pending(until) => {
+                this.alarm.set(until, cx);
+                Poll::Pending
+            }
+            Step::Other(event) => self.manage(None, event, cx),
         }
     }
 }
@@ -144,34 +194,12 @@ where
 {
     type Output = Result<R, Error>;
 
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.as_mut().project();
-        let is_first = matches!(this.life, Life::Unpolled);
-        if is_first {
-            this.life
-                .overwrite(Life::Direct(Direct::new::<K, X>(this.exchange)));
-        }
-        let Life::Direct(direct) = this.life else {
-            return self.manage(None, None, cx);
-        };
-        if is_first && let Err(standstill) = direct.pass::<K, X>(this.engine, this.exchange, cx) {
-            return self.manage(Some(standstill), None, cx);
-        }
-        match direct.poll::<K, X>(is_first, this.engine, this.exchange, this.future, cx) {
-            Step::Succeeded(response) => {
-                if direct.is_bare() {
-                    this.life.overwrite(Life::Over);
-                } else {
-                    *this.life = Life::Over;
-                }
-                Poll::Ready(Ok(response))
-            }
-            Step::Pending(until) => {
-                this.alarm.set(until, cx);
-                Poll::Pending
-            }
-            Step::Other(event) => self.manage(None, event, cx),
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if matches!(*self.life, Life::Unpolled) {
+            self.start(cx)
+        } else {
+            self.resume(cx)
         }
     }
 }

@@ -4,6 +4,7 @@
 //! installs no frame here, and layers stacked on one another share their readings of the clock.
 //! Anything else is left to a [managed](super::managed) call, which takes over at that point.
 
+use std::hint::cold_path;
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub(super) struct Direct {
     ticket: Option<Ticket>,
     permit: bool,
     repeatable: bool,
+    /// The attempt is one call of another layer. Once it calls a further one, as `and_then` does,
+    /// the first no longer speaks for all of it.
     pub(super) nested: bool,
     /// What the layer inside reported, where there is no frame to collect it.
     pub(super) below: Below,
@@ -61,7 +64,10 @@ impl Direct {
     #[inline(always)]
     pub(super) fn new<K: Stages, X: Exchange>(exchange: &mut X) -> Self {
         Self {
-            started: handoff::take_start().unwrap_or_else(clock::now),
+            started: match handoff::take_start() {
+                Some(start) => start,
+                None => clock::now(),
+            },
             inherited: Course::inherit::<K, X>(exchange),
             limit: Moment::NEVER,
             ticket: None,
@@ -104,7 +110,11 @@ impl Direct {
         if K::ADMISSION
             && let Some(admission) = &engine.admission
         {
-            if !admission.try_admit(Rank::new(marks.priority, marks.retry)) {
+            let rank = Rank::new(marks.priority, marks.retry);
+            if !admission.try_admit(rank) {
+                if admission.sheds_at_once(rank, || self.inherited.tenant().is_some()) {
+                    return Err(Standstill::Refused(Stop::Shed, None));
+                }
                 self.arrive::<K, X>(engine, exchange, cx)?;
             }
             self.permit = true;
@@ -180,48 +190,51 @@ impl Direct {
             frame.promise(cx.waker(), limit);
             frame.install()
         });
+        let watch = handoff::Watch::begin();
         if is_first {
-            ((), self.nested) =
-                handoff::reaches_layer(|| future.set(Some(exchange.send(&dispatch))));
+            future.set(Some(exchange.send(&dispatch)));
+            self.nested = watch.saw_layer();
+            if self.nested {
+                watch.offer_start(started);
+            }
         }
-        let polling = self
-            .nested
-            .then(|| handoff::Polling::begin(if is_first { started } else { Moment::ZERO }));
-        let polled = handoff::poll_attempt(future.as_mut(), &mut self.nested, cx);
-        if polled.is_ready() {
-            future.set(None);
-        }
+        // Each arm ends the watch for itself, so that an error's bytes are not copied for a success.
+        let mut response = match poll_attempt(future.as_mut(), cx) {
+            Poll::Ready(Ok(response)) => response,
+            Poll::Pending => {
+                self.nested &= !watch.saw_layer();
+                drop((watch, installed));
+                let in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
+                let is_plain_wait =
+                    !self.inherited.marks.cancellable && exchange.answered_at().is_none();
+                return if in_time && is_plain_wait {
+                    Step::Pending(limit)
+                } else {
+                    Step::Other(None)
+                };
+            }
+            Poll::Ready(Err(error)) => {
+                cold_path();
+                future.set(None);
+                drop(installed);
+                self.listen::<K>(watch);
+                return Step::Other(Some(Event::Ended(Ending::Failed(error))));
+            }
+        };
+        future.set(None);
         drop(installed);
-        let ended_inside = polling
-            .and_then(handoff::Polling::end)
-            .filter(|_| self.nested);
-
-        let Poll::Ready(result) = polled else {
-            let in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
-            let is_plain_wait =
-                !self.inherited.marks.cancellable && exchange.answered_at().is_none();
-            return if in_time && is_plain_wait {
-                Step::Pending(limit)
-            } else {
-                Step::Other(None)
-            };
+        let ended_inside = self.listen::<K>(watch);
+        let now = match ended_inside {
+            Some(end) => end,
+            None => clock::now(),
         };
-        match &self.frame {
-            Some(frame) if K::DEADLINE || K::RETRY => self.below = frame.collect(),
-            _ if ended_inside.is_some() => self.below = handoff::last_report(),
-            _ => {}
-        }
-        let mut response = match result {
-            Ok(response) => response,
-            Err(error) => return Step::Other(Some(Event::Ended(Ending::Failed(error)))),
-        };
-        let now = ended_inside.unwrap_or_else(clock::now);
         let outcome = exchange.judge(engine, &response);
         if outcome.class.is_some()
             || self.below.has_failure()
             || now > limit
             || X::is_streaming(&response)
         {
+            cold_path();
             return Step::Other(Some(Event::Answered(response, outcome)));
         }
 
@@ -263,6 +276,20 @@ impl Direct {
         Step::Succeeded(response)
     }
 
+    /// Takes in what was reported from inside the attempt, and says when it ended if a layer
+    /// that speaks for all of it knows.
+    #[inline(always)]
+    fn listen<K: Stages>(&mut self, watch: handoff::Watch) -> Option<Moment> {
+        self.nested &= !watch.saw_layer();
+        let ended_inside = watch.last_end().filter(|_| self.nested);
+        match &self.frame {
+            Some(frame) if K::DEADLINE || K::RETRY => self.below = frame.collect(),
+            _ if ended_inside.is_some() => self.below = handoff::last_report(),
+            _ => {}
+        }
+        ended_inside
+    }
+
     /// What it has been granted, as a managed call keeps it.
     pub(super) fn hold(&self) -> Hold {
         Hold {
@@ -295,12 +322,24 @@ impl Direct {
 
     /// Whether it owns nothing that needs dropping.
     #[inline(always)]
-    pub(super) fn is_bare(&self) -> bool {
+    pub(super) fn is_bare<K: Stages>(&self) -> bool {
         self.inherited.node.is_none()
             && self
                 .frame
                 .as_ref()
+                .filter(|_| K::DEADLINE || K::RETRY)
                 .is_none_or(|frame| frame.context.node.is_none())
+    }
+}
+
+#[inline(always)]
+pub(super) fn poll_attempt<F: Future>(
+    future: Pin<&mut Option<F>>,
+    cx: &mut std::task::Context<'_>,
+) -> Poll<F::Output> {
+    match future.as_pin_mut() {
+        Some(future) => future.poll(cx),
+        None => Poll::Pending,
     }
 }
 

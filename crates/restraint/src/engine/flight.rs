@@ -8,6 +8,7 @@ use restraint_core::{Health, Moment, Outcome};
 use tracing::Span;
 
 use super::course::Course;
+use super::direct::poll_attempt;
 use super::gate::{Gate, Held};
 use super::hold::Hold;
 use super::managed::Core;
@@ -103,11 +104,14 @@ impl Flight {
         let polled = {
             let _span = self.span.as_ref().map(Span::enter);
             let _frame = self.frame.install();
+            let watch = handoff::Watch::begin();
             if dispatching {
-                ((), self.nested) =
-                    handoff::reaches_layer(|| future.set(Some(exchange.send(&dispatch))));
+                future.set(Some(exchange.send(&dispatch)));
+                self.nested = watch.saw_layer();
             }
-            handoff::poll_attempt(future.as_mut(), &mut self.nested, cx)
+            let polled = poll_attempt(future.as_mut(), cx);
+            self.nested &= !watch.saw_layer();
+            polled
         };
         let before = std::mem::replace(now, clock::now());
         if polled.is_pending()

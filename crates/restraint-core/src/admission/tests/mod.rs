@@ -1,3 +1,4 @@
 mod adaptive;
 mod model;
 mod queue;
+mod shortcut;
