@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::plan::Site;
 use super::watch::{Activity, Watchdog, Watched};
@@ -153,7 +153,7 @@ async fn serve(stream: Stream, is_http2: bool, peer: &Arc<Peer>, limits: Limits)
         move |request| forward::handle(Arc::clone(&peer), request)
     });
     let io = TokioIo::new(Watched::new(stream, Arc::clone(peer)));
-    let mut watchdog = Watchdog::new(&peer.activity, limits);
+    let mut watchdog = Watchdog::new(Arc::clone(peer), limits);
     if is_http2 {
         let connection = http2::Builder::new(TokioExecutor::new())
             .max_concurrent_streams(STREAMS)
@@ -190,14 +190,21 @@ async fn serve(stream: Stream, is_http2: bool, peer: &Arc<Peer>, limits: Limits)
 async fn drive<C: Future<Output = hyper::Result<()>>>(
     mut connection: Pin<Box<C>>,
     close: fn(Pin<&mut C>),
-    door: &Door,
-    watchdog: &mut Watchdog<'_>,
+    door: &Arc<Door>,
+    watchdog: &mut Watchdog,
 ) -> Option<()> {
+    // In a task of their own, these two are not polled again for each request.
+    let (door, guard) = (Arc::clone(door), watchdog.clone());
+    let should_close = AbortOnDropHandle::new(tokio::spawn(async move {
+        tokio::select! {
+            is_stalled = guard.bark() => (!is_stalled).then_some(()),
+            () = door.last_call() => Some(()),
+        }
+    }));
     tokio::select! {
         biased;
         ended = &mut connection => return ended.ok(),
-        is_stalled = watchdog.bark() => (!is_stalled).then_some(())?,
-        () = door.last_call() => {}
+        is_orderly = should_close => is_orderly.ok()??,
     }
     close(connection.as_mut());
     watchdog.hurry();

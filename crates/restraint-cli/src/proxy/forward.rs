@@ -50,7 +50,10 @@ pub(super) async fn handle(
                         let call = server
                             .layer(Noting(clients.grpc.clone(), &cause))
                             .call(request);
-                        call.await.map(|response| response.map(Either::Right))
+                        // Boxed, so that each HTTP request's future need not be as large.
+                        Box::pin(call)
+                            .await
+                            .map(|response| response.map(Either::Right))
                     } else {
                         let call = server
                             .layer(Noting(clients.http.clone(), &cause))

@@ -14,6 +14,7 @@ mod body;
 mod connection;
 mod forward;
 mod headers;
+mod joining;
 mod live;
 mod output;
 mod plan;

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Stream;
 use super::connection::Peer;
+use super::joining::Joining;
 use crate::settings::Limits;
 
 /// How long a connection that should be closing may stay with no request in flight.
@@ -91,14 +92,15 @@ fn bump(counter: &AtomicU32) {
     counter.store(counter.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
-pub(super) struct Watchdog<'a> {
-    activity: &'a Activity,
+#[derive(Clone)]
+pub(super) struct Watchdog {
+    peer: Arc<Peer>,
     limits: Limits,
 }
 
-impl<'a> Watchdog<'a> {
-    pub(super) fn new(activity: &'a Activity, limits: Limits) -> Self {
-        Self { activity, limits }
+impl Watchdog {
+    pub(super) fn new(peer: Arc<Peer>, limits: Limits) -> Self {
+        Self { peer, limits }
     }
 
     /// From now on, a connection with no request in flight has only a moment to close.
@@ -113,10 +115,10 @@ impl<'a> Watchdog<'a> {
         let shortest = (limits.header_timeout.min(limits.idle_timeout))
             .min(limits.stall_timeout.min(limits.tunnel_timeout));
         let tick = (shortest / 8).clamp(Duration::from_millis(10), Duration::from_secs(1));
-        let (mut waiting, mut since) = (self.activity.waiting(), Instant::now());
+        let (mut waiting, mut since) = (self.peer.activity.waiting(), Instant::now());
         loop {
             sleep(tick).await;
-            let latest = self.activity.waiting();
+            let latest = self.peer.activity.waiting();
             if latest != waiting {
                 (waiting, since) = (latest, Instant::now());
             }
@@ -136,7 +138,7 @@ impl<'a> Watchdog<'a> {
 
 /// A client's stream, which notes its activity.
 pub(super) struct Watched {
-    stream: Stream,
+    stream: Joining,
     peer: Arc<Peer>,
     is_lingering: bool,
 }
@@ -144,7 +146,7 @@ pub(super) struct Watched {
 impl Watched {
     pub(super) fn new(stream: Stream, peer: Arc<Peer>) -> Self {
         Self {
-            stream,
+            stream: Joining(stream),
             peer,
             is_lingering: false,
         }

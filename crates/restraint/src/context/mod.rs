@@ -211,13 +211,13 @@ impl Context {
         self.marks.owned |= ambient.marks.owned;
         self.marks.retry |= ambient.marks.retry;
         self.marks.cancellable |= ambient.marks.cancellable;
-        match (self.node.is_some(), ambient.node) {
-            (false, node) => Self { node, ..self },
-            (true, Some(node)) => self.extend(Node {
+        match (&self.node, ambient.node) {
+            (None, node) => Self { node, ..self },
+            (Some(own), Some(node)) if !Arc::ptr_eq(own, &node) => self.extend(Node {
                 surrounding: Some(node),
                 ..Node::default()
             }),
-            (true, None) => self,
+            (Some(_), _) => self,
         }
     }
 

@@ -13,6 +13,7 @@ use restraint_core::admission::{Arrival, Place, Rank, Turn};
 use restraint_core::breaker::Ticket;
 use restraint_core::retry::Ledger;
 use restraint_core::{Health, Moment, Outcome};
+use tracing::Span;
 
 use super::conclude::{announce, dropped};
 use super::course::Course;
@@ -46,6 +47,8 @@ pub(super) struct Direct {
 pub(super) enum Standstill {
     /// Something at the gate needs more than a glance.
     Outside,
+    /// A subscriber wants its spans.
+    Traced(Span),
     Refused(Stop, Option<Duration>),
     Queued(Place),
     /// It has passed the gate, but the service is not ready.
@@ -89,10 +92,16 @@ impl Direct {
     ) -> Result<(), Standstill> {
         let (now, marks) = (self.started, self.inherited.marks);
         let is_paced = || engine.pacer.as_ref().is_some_and(|pacer| pacer.is_alert());
+        if K::RETRY
+            && telemetry::may_want_spans()
+            && let Some(span) = telemetry::call_span(engine, exchange.operation())
+        {
+            return Err(Standstill::Traced(span));
+        }
         if self.inherited.is_cancelled()
             || ((K::RETRY || K::BREAKER) && engine.limits.needs_managing)
             || (K::BUDGET && !K::RETRY && marks.unpaid)
-            || (K::RETRY && (telemetry::spans_wanted() || is_paced()))
+            || (K::RETRY && is_paced())
         {
             return Err(Standstill::Outside);
         }

@@ -18,7 +18,7 @@ use super::hedge::Hedges;
 use super::{Engine, Exchange, Stages};
 use crate::context::Cancelled;
 use crate::context::frame::Frame;
-use crate::{BoxError, Error, clock, telemetry};
+use crate::{BoxError, Error, clock};
 
 pub(super) struct Managed<F, R> {
     course: Course,
@@ -61,7 +61,8 @@ impl<F, R> Managed<F, R> {
             ..Flight::idle()
         };
         let mut course = Course::new::<K, X>(engine, exchange, direct.inherited, direct.started);
-        let mut broken = None;
+        let (mut broken, mut span) = (None, None);
+        let gate = || Gate::new(!(K::BUDGET && course.context.marks.unpaid), Moment::ZERO);
         match standstill {
             None => {
                 course.ledger.dispatch();
@@ -77,15 +78,12 @@ impl<F, R> Managed<F, R> {
             }
             Some(Standstill::Unready) => flight.launch(Gate::passed()),
             Some(Standstill::Broken(error)) => broken = Some(error),
-            Some(Standstill::Outside | Standstill::Refused(..)) => flight.launch(Gate::new(
-                !(K::BUDGET && course.context.marks.unpaid),
-                Moment::ZERO,
-            )),
+            Some(Standstill::Traced(call)) => {
+                span = Some(call);
+                flight.launch(gate());
+            }
+            Some(Standstill::Outside | Standstill::Refused(..)) => flight.launch(gate()),
         }
-        let is_traced = K::RETRY && flight.phase == Phase::AtGate && telemetry::spans_wanted();
-        let span = is_traced
-            .then(|| telemetry::call_span(engine, exchange.operation()))
-            .flatten();
         Self {
             cancelled: None,
             course,

@@ -63,10 +63,7 @@ impl CallHeader {
     pub fn to_value(&self) -> HeaderValue {
         let mut field = Writer::new();
         if let Some(timeout) = self.timeout {
-            field.number(
-                "timeout",
-                timeout.as_millis().max(1).try_into().unwrap_or(u64::MAX),
-            );
+            field.number("timeout", whole_millis(timeout));
         }
         if let Some(attempt) = self.attempt {
             field.number("attempt", attempt.into());
@@ -87,4 +84,15 @@ impl CallHeader {
         }
         field.finish()
     }
+
+    /// Whether a value that [`to_value`](Self::to_value) wrote says this timeout already.
+    pub(super) fn begins_with_timeout(value: &HeaderValue, timeout: Duration) -> bool {
+        let first = value.as_bytes().split(|byte| *byte == b',').next();
+        first.and_then(|member| fields::digits(member.strip_prefix(b"timeout=")?))
+            == Some(whole_millis(timeout))
+    }
+}
+
+fn whole_millis(timeout: Duration) -> u64 {
+    timeout.as_millis().max(1).try_into().unwrap_or(u64::MAX)
 }

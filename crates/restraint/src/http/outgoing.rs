@@ -1,8 +1,8 @@
 //! A request on its way out: kept for the next attempt, and stamped for each.
 
 use bytes::Bytes;
-use http::Request;
 use http::request::Parts;
+use http::{Extensions, Request};
 use http_body::Body;
 
 use super::replay::Upload;
@@ -40,7 +40,12 @@ impl Outgoing {
 
     /// Layers further in get the context through the ambient frame, narrowed to the attempt.
     pub(crate) fn take_context(&mut self) -> Option<Context> {
-        self.head.extensions.remove()
+        let context = self.head.extensions.remove()?;
+        if self.head.extensions.is_empty() {
+            // An emptied map would still be allocated again for each attempt.
+            self.head.extensions = Extensions::new();
+        }
+        Some(context)
     }
 
     pub(crate) fn host(&self) -> Option<&str> {
@@ -78,8 +83,10 @@ impl Outgoing {
                 id: None,
             };
             head.headers.insert(CALL, call.to_value());
-        } else if timeout.is_some() && head.headers.contains_key(CALL) {
-            // The request may have waited here since a layer further out stamped it.
+        } else if let Some((left, stamp)) = timeout.zip(head.headers.get(CALL))
+            && !CallHeader::begins_with_timeout(stamp, left)
+        {
+            // The request has waited here since a layer further out stamped it.
             let call = CallHeader {
                 timeout,
                 ..CallHeader::from_headers(&head.headers)

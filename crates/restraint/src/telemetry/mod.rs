@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use restraint_core::Moment;
-pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, spans_wanted};
+pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
 use crate::engine::Engine;

@@ -10,11 +10,11 @@ use crate::{Class, Report, Stop};
 
 /// One load, so that a call with no subscriber pays nothing more.
 #[inline]
-pub(crate) fn spans_wanted() -> bool {
+pub(crate) fn may_want_spans() -> bool {
     Level::INFO <= LevelFilter::current()
 }
 
-#[cold]
+#[inline(never)]
 pub(crate) fn call_span(engine: &Engine, operation: Option<&str>) -> Option<Span> {
     let span = info_span!(
         target: "restraint",

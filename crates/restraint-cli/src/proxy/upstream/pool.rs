@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::dial::{Dialer, Unreachable};
 use crate::proxy::connection::BUFFER;
+use crate::proxy::joining::Joining;
 use crate::proxy::{Stream, lock};
 use crate::settings::{self, Protocol, UpstreamUrl};
 
@@ -188,7 +189,7 @@ async fn start_http1(stream: Stream, epoch: u32) -> Result<Connection, Unreachab
     let (sender, connection) = http1::Builder::new()
         .max_buf_size(BUFFER)
         .max_header_size(HEADER_SIZE as usize)
-        .handshake(TokioIo::new(stream))
+        .handshake(TokioIo::new(Joining(stream)))
         .await
         .map_err(|why| Unreachable::new("http_protocol_error", why))?;
     tokio::spawn(connection.with_upgrades());
