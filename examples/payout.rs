@@ -18,7 +18,7 @@ use reqwest::{StatusCode, Url, redirect};
 use restraint::policy::{Backoff, BudgetPolicy};
 use restraint::reqwest::{Client, ResponseExt};
 use restraint::{BoxError, Class, Dependency, Error, Policy};
-use restraint_durable::{Finding, Job, RunError, Step, Store};
+use restraint_durable::{Job, Lookup, RunError, Step, Store};
 
 #[derive(Parser)]
 #[command(about = "Pays once, even if it is killed and started again")]
@@ -105,13 +105,13 @@ impl Payout {
         }
     }
 
-    async fn look_up(self) -> Result<Finding<()>, Error> {
+    async fn look_up(self) -> Result<Lookup<()>, Error> {
         let response = self.client.get(self.url).send().await?;
         match response.status() {
-            StatusCode::OK => Ok(Finding::Applied(())),
-            StatusCode::NOT_FOUND => Ok(Finding::Absent),
+            StatusCode::OK => Ok(Lookup::Applied(())),
+            StatusCode::NOT_FOUND => Ok(Lookup::Absent),
             // As an error it keeps its `Retry-After`.
-            _ => response.error_for_failure().map(|_| Finding::Unknown),
+            _ => response.error_for_failure().map(|_| Lookup::Unknown),
         }
     }
 }

@@ -78,7 +78,7 @@ impl<I> Call<I> {
 /// What a [check](crate::Step::reconcile) found out about a write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Finding<O> {
+pub enum Lookup<O> {
     /// It happened, and this stands for what the operation would have returned.
     Applied(O),
     /// The authority has no trace of it.

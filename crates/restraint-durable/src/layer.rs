@@ -12,7 +12,7 @@ use tower_service::Service;
 
 use crate::plan::{Plan, erase};
 use crate::record::{Kind, encode};
-use crate::{Call, Finding, Job, RunError, Step};
+use crate::{Call, Job, Lookup, RunError, Step};
 
 type Identify<Req> = Arc<dyn Fn(&Req) -> String + Send + Sync>;
 type Stamp<Req> = Arc<dyn Fn(Call<Req>) -> Req + Send + Sync>;
@@ -106,7 +106,7 @@ where
                 inner.call(request).await.map_err(Into::into)
             }
         };
-        let work = erase::<_, _, BoxError, _>(operation, |res| Finding::Applied(encode(&res)));
+        let work = erase::<_, _, BoxError, _>(operation, |res| Lookup::Applied(encode(&res)));
         let mut plan = Plan::clone(&self.job.engine.plan);
         for step in plan.steps.iter_mut().filter(|step| step.awaits_service) {
             (step.work, step.awaits_service) = (Arc::clone(&work), false);

@@ -9,7 +9,7 @@
 //! use std::time::Duration;
 //!
 //! use restraint::{BoxError, Dependency};
-//! use restraint_durable::{Call, Finding, Step, Store};
+//! use restraint_durable::{Call, Lookup, Step, Store};
 //!
 //! # async fn transfer(_: &str, _: u64) -> Result<String, BoxError> { Ok("r-1".into()) }
 //! # async fn find_transfer(_: &str) -> Result<Option<String>, BoxError> { Ok(None) }
@@ -24,7 +24,7 @@
 //! })
 //! .reconcile(|call| async move {
 //!     let receipt = find_transfer(call.id()).await;
-//!     receipt.map(|receipt| receipt.map_or(Finding::Absent, Finding::Applied))
+//!     receipt.map(|receipt| receipt.map_or(Lookup::Absent, Lookup::Applied))
 //! })
 //! .settle(Duration::from_secs(3));
 //!
@@ -65,7 +65,7 @@ mod verify;
 mod webhook;
 mod worker;
 
-pub use call::{Call, Finding};
+pub use call::{Call, Lookup};
 pub use error::{RunError, StoreError, StoreErrorKind};
 pub use job::{Job, JobBuilder};
 pub use layer::{Durable, DurableLayer};
@@ -73,7 +73,7 @@ pub use layer::{Durable, DurableLayer};
 pub use looping::Loop;
 pub use notify::{Log, Notifier};
 pub use operator::{Operator, Resolution};
-pub use record::{Advice, Event, Exit, Failure, Notice, Reason, Run, Status, StepRecord};
+pub use record::{Advice, Event, Exit, ExitReason, Failure, Notice, Run, Status, StepRecord};
 pub use step::{Remedy, Step};
 pub use store::{Filter, Store};
 pub use time::Timestamp;

@@ -7,7 +7,7 @@ use restraint_core::Effect;
 use serde_json::Value;
 
 use crate::record::{Kind, MAX_NOTICES, Then, check_name, encode};
-use crate::{Reason, Run, RunError, Status, StepRecord, Store, Timestamp};
+use crate::{ExitReason, Run, RunError, Status, StepRecord, Store, Timestamp};
 
 /// Makes changes to runs in one person's name. See [`Store::operator`].
 ///
@@ -216,7 +216,8 @@ impl Run {
                 || (step.has_applied() && self.compensation_of(step).is_some())
         });
         if !needs_worker {
-            self.halt = Some(self.steps[index].halted(Reason::Cancelled, Then::Compensate, None));
+            self.halt =
+                Some(self.steps[index].halted(ExitReason::Cancelled, Then::Compensate, None));
             self.conclude(now);
         }
         Ok(())
@@ -258,7 +259,7 @@ impl Run {
         let step = &mut self.steps[index];
         step.clear_doubt();
         step.halt
-            .take_if(|halt| halt.reason != Reason::NotRetryable);
+            .take_if(|halt| halt.reason != ExitReason::NotRetryable);
         Ok(format!("resolved {:?} as absent", step.name))
     }
 }

@@ -12,14 +12,14 @@ use serde_json::Value;
 use crate::call::Ticket;
 use crate::notify::Notify;
 use crate::record::Kind;
-use crate::{Call, Finding, Remedy, Run, RunError, StepRecord, Timestamp};
+use crate::{Call, Lookup, Remedy, Run, RunError, StepRecord, Timestamp};
 
 /// A result as JSON, or why it can't be stored.
 pub(crate) type Encoded = Result<Value, String>;
 
-/// An operation, check or poll. An operation's success is [`Finding::Applied`].
+/// An operation, check or poll. An operation's success is [`Lookup::Applied`].
 pub(crate) type Work =
-    Arc<dyn Fn(Ticket) -> BoxFuture<'static, Result<Finding<Encoded>, BoxError>> + Send + Sync>;
+    Arc<dyn Fn(Ticket) -> BoxFuture<'static, Result<Lookup<Encoded>, BoxError>> + Send + Sync>;
 
 /// Takes in a loop's last answer, then sets its next action or finishes it. The error says why
 /// the loop must stop.
@@ -28,7 +28,7 @@ pub(crate) type Steer =
 
 pub(crate) fn erase<I, T, E, Fut>(
     work: impl Fn(Call<I>) -> Fut + Send + Sync + 'static,
-    read: fn(T) -> Finding<Encoded>,
+    read: fn(T) -> Lookup<Encoded>,
 ) -> Work
 where
     I: DeserializeOwned,

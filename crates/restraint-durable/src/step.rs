@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::plan::{StepPlan, erase};
 use crate::record::{Kind, encode};
-use crate::{Call, Finding};
+use crate::{Call, Lookup};
 
 /// What a run does about a failure.
 ///
@@ -59,7 +59,7 @@ impl<I: DeserializeOwned, O: Serialize + 'static> Step<I, O> {
         E: Into<BoxError>,
         Fut: Future<Output = Result<O, E>> + Send + 'static,
     {
-        let work = erase(operation, |result| Finding::Applied(encode(&result)));
+        let work = erase(operation, |result| Lookup::Applied(encode(&result)));
         Self {
             plan: StepPlan::new(name.into(), Kind::Operation, dependency, work),
             compensations: Vec::new(),
@@ -70,7 +70,7 @@ impl<I: DeserializeOwned, O: Serialize + 'static> Step<I, O> {
     /// Asks the authority what became of a write that is in doubt. It must change nothing.
     ///
     /// It may spend the budget's reserve, and runs even after cancellation or expiry.
-    /// [`Finding::Absent`] allows a resend only with [`settle`](Self::settle) or
+    /// [`Lookup::Absent`] allows a resend only with [`settle`](Self::settle) or
     /// [`fenced`](Self::fenced).
     pub fn reconcile<E, Fut>(
         mut self,
@@ -78,12 +78,12 @@ impl<I: DeserializeOwned, O: Serialize + 'static> Step<I, O> {
     ) -> Self
     where
         E: Into<BoxError>,
-        Fut: Future<Output = Result<Finding<O>, E>> + Send + 'static,
+        Fut: Future<Output = Result<Lookup<O>, E>> + Send + 'static,
     {
-        self.plan.check = Some(erase(check, |finding| match finding {
-            Finding::Applied(result) => Finding::Applied(encode(&result)),
-            Finding::Absent => Finding::Absent,
-            Finding::Unknown => Finding::Unknown,
+        self.plan.check = Some(erase(check, |lookup| match lookup {
+            Lookup::Applied(result) => Lookup::Applied(encode(&result)),
+            Lookup::Absent => Lookup::Absent,
+            Lookup::Unknown => Lookup::Unknown,
         }));
         self
     }

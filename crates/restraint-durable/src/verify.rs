@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::plan::{Encoded, StepPlan, erase};
 use crate::record::Kind;
-use crate::{Call, Finding, Remedy};
+use crate::{Call, Lookup, Remedy};
 
 /// A read-only wait for an earlier step's write to show in a copy, such as an index or a replica.
 ///
@@ -78,11 +78,11 @@ impl<I: DeserializeOwned> Verify<I> {
     }
 }
 
-fn seen(yes: bool) -> Finding<Encoded> {
+fn seen(yes: bool) -> Lookup<Encoded> {
     if yes {
-        Finding::Applied(Ok(Value::Null))
+        Lookup::Applied(Ok(Value::Null))
     } else {
-        Finding::Absent
+        Lookup::Absent
     }
 }
 

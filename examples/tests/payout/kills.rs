@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use restraint_durable::{Reason, Status, Store};
+use restraint_durable::{ExitReason, Status, Store};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
@@ -88,8 +88,8 @@ async fn two_hundred_kills_duplicate_hurry_and_lose_nothing() {
             "{run:?}"
         );
         let expected = match account.paid {
-            1 => (Some(0), Status::Succeeded, Reason::Completed),
-            _ => (Some(1), Status::Failed, Reason::Exhausted),
+            1 => (Some(0), Status::Succeeded, ExitReason::Completed),
+            _ => (Some(1), Status::Failed, ExitReason::Exhausted),
         };
         let reason = run.exit.as_ref().unwrap().reason;
         assert_eq!(

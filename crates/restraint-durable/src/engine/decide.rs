@@ -10,7 +10,7 @@ use super::outcome::Answer;
 use crate::plan::{Plan, StepPlan};
 use crate::record::{Halt, Kind, Then};
 use crate::store::{Charge, Entry};
-use crate::{Reason, Remedy, Run, Status, StepRecord, Timestamp};
+use crate::{ExitReason, Remedy, Run, Status, StepRecord, Timestamp};
 
 pub(super) fn decide(run: &mut Run, job: &Plan, steps: &[&StepPlan], facts: &Facts) -> Decision {
     run.not_before = None;
@@ -40,7 +40,7 @@ fn finish(run: &mut Run, job: &Plan, now: Timestamp) {
     let last = run.forward().next_back().filter(can_undo);
     match last.filter(|_| run.cancel_requested && run.halt.is_none()) {
         Some(last) => {
-            let halt = last.halted(Reason::Cancelled, Then::Compensate, None);
+            let halt = last.halted(ExitReason::Cancelled, Then::Compensate, None);
             stop_going_forward(run, halt, job, now);
         }
         None => run.conclude(now),
@@ -89,7 +89,7 @@ impl<'a> At<'a> {
     /// Returns `None` if it only changed the record, and the run must be looked at again.
     fn next(&mut self, job: &Plan) -> Option<Decision> {
         if self.run.cancel_requested && self.plan.undoes.is_none() {
-            self.halt(Reason::Cancelled, Then::Compensate, None);
+            self.halt(ExitReason::Cancelled, Then::Compensate, None);
         }
         if self.step().halt.is_none() {
             if self.plan.kind == Kind::Verify {
@@ -106,7 +106,7 @@ impl<'a> At<'a> {
             self.give_up(reason, None);
         }
         match self.step().halt.clone() {
-            Some(halt) if (halt.reason, halt.then) == (Reason::Remedy, Then::Escalate) => {
+            Some(halt) if (halt.reason, halt.then) == (ExitReason::Remedy, Then::Escalate) => {
                 self.end(halt, job)
             }
             _ if self.must_reconcile() => self.reconcile(job),
@@ -122,19 +122,19 @@ impl<'a> At<'a> {
             && step.turn.as_ref().is_none_or(|turn| turn.answered)
             && let Err(explanation) = steer(&self.run.input, step, self.facts.now)
         {
-            self.give_up(Reason::Loop, Some(explanation));
+            self.give_up(ExitReason::Loop, Some(explanation));
         }
     }
 
-    fn objection(&mut self) -> Option<Reason> {
+    fn objection(&mut self) -> Option<ExitReason> {
         let step = &self.run.steps[self.index];
         let earliest = step.retry_at.unwrap_or(self.facts.now).max(self.facts.now);
         if earliest >= self.run.deadline {
-            Some(Reason::Deadline)
+            Some(ExitReason::Deadline)
         } else if step.attempts >= step.allowed {
-            Some(Reason::Exhausted)
+            Some(ExitReason::Exhausted)
         } else if self.key_good_until()? <= earliest {
-            Some(Reason::KeyExpired)
+            Some(ExitReason::KeyExpired)
         } else {
             None
         }
@@ -177,7 +177,7 @@ impl<'a> At<'a> {
             if time < self.run.deadline {
                 self.step().retry_at = Some(time);
             } else {
-                self.give_up(Reason::Budget, None);
+                self.give_up(ExitReason::Budget, None);
             }
             return None;
         }
@@ -220,10 +220,10 @@ impl<'a> At<'a> {
     }
 
     /// Applies the step's way of giving up.
-    pub(super) fn give_up(&mut self, reason: Reason, detail: Option<String>) {
+    pub(super) fn give_up(&mut self, reason: ExitReason, detail: Option<String>) {
         let may_pass = matches!(
             reason,
-            Reason::Exhausted | Reason::Budget | Reason::Pushback
+            ExitReason::Exhausted | ExitReason::Budget | ExitReason::Pushback
         );
         if let (Remedy::RetryLater(delay), true) = (self.plan.give_up, may_pass) {
             let (time, deadline) = (self.facts.now.after(delay), self.run.deadline);
@@ -239,7 +239,7 @@ impl<'a> At<'a> {
         self.halt(reason, then, detail);
     }
 
-    pub(super) fn halt(&mut self, reason: Reason, then: Then, detail: Option<String>) {
+    pub(super) fn halt(&mut self, reason: ExitReason, then: Then, detail: Option<String>) {
         let step = self.step();
         step.halt = Some(step.halted(reason, then, detail));
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::moves::Errand;
 use super::outcome::Answer;
-use crate::Finding;
+use crate::Lookup;
 use crate::call::Ticket;
 use crate::error::{causes, describe};
 use crate::plan::{Encoded, StepPlan, Work};
@@ -80,7 +80,7 @@ struct Sending<'a> {
 }
 
 impl Sending<'_> {
-    fn start(&self, limit: Duration) -> impl Future<Output = Result<Finding<Encoded>, BoxError>> {
+    fn start(&self, limit: Duration) -> impl Future<Output = Result<Lookup<Encoded>, BoxError>> {
         self.started.store(true, Ordering::Relaxed);
         (self.work)(Ticket {
             deadline: Instant::now().checked_add(limit),
@@ -90,12 +90,12 @@ impl Sending<'_> {
 
     async fn wrapped(self) -> Answer {
         // A success that comes too late for the call to return is still the truth about the write.
-        let finding = Mutex::new(None);
+        let lookup = Mutex::new(None);
         let call = self.dependency.run(|attempt: Attempt| {
-            let (answer, finding) = (self.start(attempt.remaining()), &finding);
+            let (answer, lookup) = (self.start(attempt.remaining()), &lookup);
             async move {
                 let found = Some(answer.await?);
-                *finding.lock().unwrap_or_else(PoisonError::into_inner) = found;
+                *lookup.lock().unwrap_or_else(PoisonError::into_inner) = found;
                 Ok::<(), BoxError>(())
             }
         });
@@ -105,10 +105,10 @@ impl Sending<'_> {
             call
         }
         .await;
-        let finding = finding.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let error = match (finding, ended) {
+        let lookup = lookup.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let error = match (lookup, ended) {
             (None, Err(error)) => error,
-            (finding, _) => return finding.unwrap_or(Finding::Unknown).into(),
+            (lookup, _) => return lookup.unwrap_or(Lookup::Unknown).into(),
         };
         if self.started.load(Ordering::Relaxed) {
             Answer::Failed(outcome(error.report()), cause(&error))
@@ -120,7 +120,7 @@ impl Sending<'_> {
     async fn via_client(self, limit: Duration) -> Answer {
         let (report, message) = match timeout(limit.saturating_add(GRACE), self.start(limit)).await
         {
-            Ok(Ok(finding)) => return finding.into(),
+            Ok(Ok(lookup)) => return lookup.into(),
             Ok(Err(error)) => match causes(&*error).find_map(|e| e.downcast_ref::<Error>()) {
                 Some(ours) => (Some(ours.report()), cause(ours)),
                 None => (None, describe(&*error)),
@@ -139,12 +139,12 @@ impl Sending<'_> {
     }
 }
 
-impl From<Finding<Encoded>> for Answer {
-    fn from(finding: Finding<Encoded>) -> Self {
-        match finding {
-            Finding::Applied(result) => Self::Found(result),
-            Finding::Absent => Self::Absent,
-            Finding::Unknown => Self::Unknown,
+impl From<Lookup<Encoded>> for Answer {
+    fn from(lookup: Lookup<Encoded>) -> Self {
+        match lookup {
+            Lookup::Applied(result) => Self::Found(result),
+            Lookup::Absent => Self::Absent,
+            Lookup::Unknown => Self::Unknown,
         }
     }
 }

@@ -12,7 +12,7 @@ use super::outcome::Answer;
 use crate::plan::Plan;
 use crate::record::{Inquiry, Then};
 use crate::store::Entry;
-use crate::{Reason, Timestamp};
+use crate::{ExitReason, Timestamp};
 
 /// Lookups in a row that may kill their worker before the run stops trying them.
 const MAX_LOST: u32 = 8;
@@ -81,7 +81,7 @@ impl At<'_> {
         let halt = match step.halt.clone() {
             // Repeating or refusing it does no harm, so it was only asked for the record.
             Some(halt) if !step.in_doubt => halt,
-            _ => step.halted(Reason::Ambiguous, Then::Escalate, Some(why.to_owned())),
+            _ => step.halted(ExitReason::Ambiguous, Then::Escalate, Some(why.to_owned())),
         };
         self.end(halt, job)
     }
@@ -132,7 +132,7 @@ impl At<'_> {
         } else {
             return Some((self.look_up(Errand::Poll), None));
         };
-        self.halt(Reason::Stale, Then::Escalate, Some(why_not.to_owned()));
+        self.halt(ExitReason::Stale, Then::Escalate, Some(why_not.to_owned()));
         None
     }
 
@@ -154,9 +154,9 @@ impl At<'_> {
             Answer::Found(_) => {
                 let id = &self.run.id;
                 let task = format!("bring {copy:?} up to date with what run {id:?} wrote");
-                self.halt(Reason::Stale, Then::Repair, Some(task));
+                self.halt(ExitReason::Stale, Then::Repair, Some(task));
             }
-            Answer::Absent => self.halt(Reason::Missing, Then::Escalate, None),
+            Answer::Absent => self.halt(ExitReason::Missing, Then::Escalate, None),
             _ => {
                 self.note_failure(answer);
                 let pause = self.poll_pause().max(answer.hint());

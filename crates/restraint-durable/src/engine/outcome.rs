@@ -13,7 +13,7 @@ use crate::plan::{Encoded, StepPlan};
 use crate::record::{Then, clip, push_bounded};
 use crate::store::{Charge, Entry};
 use crate::time::millis;
-use crate::{Failure, Reason, Remedy, StepRecord, Timestamp};
+use crate::{ExitReason, Failure, Remedy, StepRecord, Timestamp};
 
 #[derive(Debug)]
 pub(super) enum Answer {
@@ -103,10 +103,11 @@ impl At<'_> {
         if let (Err(problem), None) = (result, &self.plan.undoes) {
             self.step().stand_in = true;
             let detail = Some(format!("its result {problem}"));
-            self.run.halt = Some(
-                self.step()
-                    .halted(Reason::Unstorable, Then::Escalate, detail),
-            );
+            self.run.halt = Some(self.step().halted(
+                ExitReason::Unstorable,
+                Then::Escalate,
+                detail,
+            ));
         }
     }
 
@@ -153,7 +154,7 @@ impl At<'_> {
         step.retry_at = outcome.retry_after.map(|hint| now.after(hint));
 
         if let Some(then) = remedy.and_then(Remedy::ending) {
-            return self.halt(Reason::Remedy, then, None);
+            return self.halt(ExitReason::Remedy, then, None);
         }
         let policy = self.plan.dependency.policy().clone().attempts(step.allowed);
         let room = Room {
@@ -162,7 +163,12 @@ impl At<'_> {
         };
         match ledger.next(&outcome, &policy, room, rand::random) {
             Next::Stop(report) => {
-                self.give_up(report.stop().map_or(Reason::Exhausted, Reason::from), None);
+                self.give_up(
+                    report
+                        .stop()
+                        .map_or(ExitReason::Exhausted, ExitReason::from),
+                    None,
+                );
             }
             Next::Retry(delay) => {
                 let delay = match remedy {
@@ -195,7 +201,7 @@ impl At<'_> {
         let time = now.after(spread(delay.max(answer.hint())));
         step.retry_at = Some(time);
         if time >= self.run.deadline {
-            self.give_up(Reason::Refused, None);
+            self.give_up(ExitReason::Refused, None);
         }
         self.plan
             .charge(Entry::Refund)

@@ -14,7 +14,7 @@ const NOTICE_GRACE: Duration = Duration::from_secs(15);
 
 words! {
     /// Why a run ended.
-    pub enum Reason {
+    pub enum ExitReason {
         /// Every step was applied.
         Completed = "completed",
         /// A step's attempts are spent.
@@ -48,7 +48,7 @@ words! {
     }
 }
 
-impl From<Stop> for Reason {
+impl From<Stop> for ExitReason {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Exhausted => Self::Exhausted,
@@ -107,7 +107,7 @@ pub struct Exit {
     /// The status that it ended in.
     pub status: Status,
     /// Why.
-    pub reason: Reason,
+    pub reason: ExitReason,
     /// The step or compensation at which it stopped, unless it succeeded.
     pub step: Option<String>,
     /// More about the reason, such as the loop guard's explanation.
@@ -168,7 +168,7 @@ pub struct Notice {
 /// A decision to go no further.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Halt {
-    pub(crate) reason: Reason,
+    pub(crate) reason: ExitReason,
     pub(crate) then: Then,
     pub(crate) step: String,
     pub(crate) detail: Option<String>,
@@ -186,7 +186,7 @@ pub(crate) enum Then {
 }
 
 impl StepRecord {
-    pub(crate) fn halted(&self, reason: Reason, then: Then, detail: Option<String>) -> Halt {
+    pub(crate) fn halted(&self, reason: ExitReason, then: Then, detail: Option<String>) -> Halt {
         Halt {
             reason,
             then,
@@ -223,13 +223,15 @@ impl Run {
     }
 
     fn evidence(&self, cause: Option<Halt>, now: Timestamp) -> Exit {
-        let reason = cause.as_ref().map_or(Reason::Completed, |halt| halt.reason);
+        let reason = cause
+            .as_ref()
+            .map_or(ExitReason::Completed, |halt| halt.reason);
         let then = cause.as_ref().map(|halt| halt.then);
         let status = match then {
             None => Status::Succeeded,
             Some(Then::Escalate) => Status::Escalated,
             Some(Then::Degrade | Then::Repair) => Status::Degraded,
-            Some(_) if reason == Reason::Cancelled => Status::Cancelled,
+            Some(_) if reason == ExitReason::Cancelled => Status::Cancelled,
             Some(Then::Fail | Then::Compensate) => Status::Failed,
         };
         let uncompensated = match status {
@@ -242,14 +244,14 @@ impl Run {
             _ => (None, detail.flatten()),
         };
         let advice = match reason {
-            Reason::Completed => Advice::None,
+            ExitReason::Completed => Advice::None,
             _ if repair.is_some() => Advice::Repair,
             _ if status == Status::Degraded => Advice::None,
             _ if self.steps.iter().any(|step| step.in_doubt) => Advice::Reconcile,
             _ if status != Status::Escalated && !uncompensated.is_empty() => Advice::Compensate,
             _ if status != Status::Escalated && self.is_undone() => Advice::None,
-            Reason::Exhausted | Reason::Budget | Reason::Deadline => Advice::Extend,
-            Reason::Refused | Reason::Pushback => Advice::Extend,
+            ExitReason::Exhausted | ExitReason::Budget | ExitReason::Deadline => Advice::Extend,
+            ExitReason::Refused | ExitReason::Pushback => Advice::Extend,
             _ => Advice::Investigate,
         };
         let errors = self.steps.iter().filter_map(|step| step.last_error.clone());
@@ -286,7 +288,8 @@ impl Run {
 
     fn uncompensated(&self) -> Vec<String> {
         let may_stand = |step: &&StepRecord| {
-            let refused = step.halt.as_ref().map(|halt| halt.reason) == Some(Reason::NotRetryable);
+            let refused =
+                step.halt.as_ref().map(|halt| halt.reason) == Some(ExitReason::NotRetryable);
             let matters = self.compensation_of(step).is_some() && !refused;
             step.in_doubt
                 || (step.has_applied() && step.kind != Kind::Loop)

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use bounds::{MAX_NOTICES, check_name, clip, encode, push_bounded};
-pub use exit::{Advice, Exit, Notice, Reason};
+pub use exit::{Advice, Exit, ExitReason, Notice};
 pub(crate) use exit::{Halt, Then};
 #[cfg(feature = "loops")]
 pub(crate) use step::Turn;

@@ -155,7 +155,7 @@ async fn an_operation_that_always_kills_its_worker_gets_five_sends(site: Site) {
     assert_eq!((sends, exit.attempts), (5, 5));
     assert_eq!(
         (exit.status, exit.reason),
-        (Status::Failed, Reason::Exhausted)
+        (Status::Failed, ExitReason::Exhausted)
     );
 }
 

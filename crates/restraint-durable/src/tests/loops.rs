@@ -105,7 +105,10 @@ async fn restart_all_the_time(
 
 async fn a_loop_of_successes_is_stopped_though_it_restarts_in_every_lap(site: Site) {
     let (run, exit, restarts) = restart_all_the_time(&site, "p", 2, unlimited()).await;
-    assert_eq!((exit.status, exit.reason), (Status::Failed, Reason::Loop));
+    assert_eq!(
+        (exit.status, exit.reason),
+        (Status::Failed, ExitReason::Loop)
+    );
     assert!(
         restarts >= 3 && run.steps[0].turns == 6,
         "{restarts} {run:?}"
@@ -166,7 +169,10 @@ async fn an_operator_can_resume_a_loop_with_a_larger_budget(site: Site) {
             .await,
     );
     let generous = patrol(&store, unlimited().turns(50), &visits);
-    assert_eq!(ended(generous.run("p", &26).await).1.reason, Reason::Loop);
+    assert_eq!(
+        ended(generous.run("p", &26).await).1.reason,
+        ExitReason::Loop
+    );
     store.operator("ada").resume("p").await.unwrap();
     assert_eq!(generous.run("p", &26).await.unwrap(), 20);
     assert_eq!(visits.lock().unwrap().len(), 20);

@@ -24,7 +24,10 @@ async fn an_operator_can_grant_more_after_a_bug_and_that_is_recorded(site: Site)
         &store,
         bank.step(&dependency().budget(budget).build().unwrap()),
     );
-    assert_eq!(ended(job.run("p", &7).await).1.reason, Reason::Exhausted);
+    assert_eq!(
+        ended(job.run("p", &7).await).1.reason,
+        ExitReason::Exhausted
+    );
 
     let ada = store.operator("ada");
     assert_mentions(ada.resume("p").await.unwrap_err(), "more attempts");

@@ -75,7 +75,7 @@ async fn a_stale_copy_ends_degraded_with_a_repair_task(site: Site) {
     let (run, exit) = ended(job.run("p", &7).await);
     assert_eq!(
         (exit.status, exit.reason),
-        (Status::Degraded, Reason::Stale)
+        (Status::Degraded, ExitReason::Stale)
     );
     assert_eq!(
         (exit.effect, exit.advice, bank.tally()),
@@ -100,9 +100,9 @@ async fn without_the_authoritys_word_a_stale_copy_escalates(site: Site) {
     let store = site.open().await;
     let verify = || Index::default().verify();
     let rows = [
-        ("lacks it", asking(verify(), Ok(false)), Reason::Missing),
-        ("is down", asking(verify(), Err("down")), Reason::Stale),
-        ("is not set", verify(), Reason::Stale),
+        ("lacks it", asking(verify(), Ok(false)), ExitReason::Missing),
+        ("is down", asking(verify(), Err("down")), ExitReason::Stale),
+        ("is not set", verify(), ExitReason::Stale),
     ];
     for (id, verify, reason) in rows {
         let bank = Bank::default();

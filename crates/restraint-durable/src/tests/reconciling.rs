@@ -29,7 +29,7 @@ fn assert_escalated(result: Result<u32, RunError>, bank: &Bank) {
     let (run, exit) = ended(result);
     assert_eq!(
         (exit.status, exit.reason),
-        (Status::Escalated, Reason::Ambiguous)
+        (Status::Escalated, ExitReason::Ambiguous)
     );
     assert_eq!(
         (exit.effect, exit.advice),
@@ -69,7 +69,7 @@ async fn absence_after_the_settle_time_allows_a_resend(site: Site) {
     // The last attempt is reconciled too, so the exit can say that nothing happened.
     assert_eq!(
         (exit.reason, exit.effect),
-        (Reason::Exhausted, Effect::None)
+        (ExitReason::Exhausted, Effect::None)
     );
     assert_eq!((bank.tally(), run.needs_person), ((3, 0), false));
 }
@@ -180,7 +180,7 @@ async fn a_key_past_its_retention_is_reconciled_and_never_resent(site: Site) {
     let (_, exit) = ended(after_downtime("absent", &bank, bank.step(&plain())).await);
     assert_eq!(
         (exit.reason, exit.effect),
-        (Reason::KeyExpired, Effect::None)
+        (ExitReason::KeyExpired, Effect::None)
     );
 
     let bank = Bank::new([Reply::Swallow]);
@@ -202,7 +202,7 @@ async fn checks_spend_the_reserve_that_retries_cannot(site: Site) {
     let run = async |id, bank: &Bank| job(&store, bank.step(&frugal)).run(id, &7).await;
 
     let (_, exit) = ended(run("retry", &Bank::new([Reply::Refuse(Class::Transient)])).await);
-    assert_eq!((exit.reason, exit.attempts), (Reason::Budget, 1));
+    assert_eq!((exit.reason, exit.attempts), (ExitReason::Budget, 1));
     assert_eq!(
         run("check", &Bank::new([Reply::PaySilently]))
             .await
@@ -227,7 +227,10 @@ async fn an_expired_run_is_still_reconciled(site: Site) {
     );
     let bank = Bank::new([Reply::Swallow]);
     let (_, exit) = ended(run("lost", &bank).await);
-    assert_eq!((exit.reason, exit.effect), (Reason::Deadline, Effect::None));
+    assert_eq!(
+        (exit.reason, exit.effect),
+        (ExitReason::Deadline, Effect::None)
+    );
     assert_eq!(bank.tally(), (1, 0));
 }
 

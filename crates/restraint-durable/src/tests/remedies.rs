@@ -75,7 +75,7 @@ async fn each_ending_remedy_leaves_its_own_exit(site: Site) {
                 (exit.status, release.tally().1, exit.advice),
                 (status, releases, advice)
             );
-            assert_eq!(exit.reason == Reason::Remedy, by_class);
+            assert_eq!(exit.reason == ExitReason::Remedy, by_class);
             assert_eq!(exit.uncompensated == ["hold"], advice != Advice::None);
             assert_eq!(run.needs_person, advice != Advice::None);
         }
@@ -128,7 +128,7 @@ async fn a_hint_beyond_the_deadline_ends_the_run_at_once(site: Site) {
     let (_, exit) = ended(bank.job(&site.open().await).run("p", &7).await);
     assert_eq!(
         (exit.reason, began.elapsed()),
-        (Reason::Pushback, Duration::ZERO)
+        (ExitReason::Pushback, Duration::ZERO)
     );
 }
 
@@ -143,7 +143,7 @@ async fn a_compensation_sees_the_result_that_it_undoes(site: Site) {
     let (run, exit) = ended(job.build().unwrap().run("p", &7).await);
     assert_eq!(
         (exit.reason, run.result::<u32>("release").unwrap()),
-        (Reason::Deadline, 8)
+        (ExitReason::Deadline, 8)
     );
 }
 
@@ -246,7 +246,10 @@ async fn a_run_that_a_person_has_undone_cannot_go_forward(site: Site) {
     let job = builder(&store).deadline(secs(60));
     let job = job.step(hold).step(bank.step(&plain()));
     let (run, exit) = ended(job.build().unwrap().run("p", &7).await);
-    assert_eq!((exit.reason, run.steps[2].attempts), (Reason::Refused, 0));
+    assert_eq!(
+        (exit.reason, run.steps[2].attempts),
+        (ExitReason::Refused, 0)
+    );
 
     let ada = store.operator("ada");
     let run = ada

@@ -31,7 +31,7 @@ async fn a_restart_after_the_second_attempt_leaves_one_at_the_stored_time(site: 
     assert!(bank.gap(1) >= secs(60) && run.updated >= stored);
     assert_eq!(
         (exit.status, exit.reason),
-        (Status::Failed, Reason::Exhausted)
+        (Status::Failed, ExitReason::Exhausted)
     );
     assert_eq!(
         (exit.attempts, exit.tokens_spent, exit.effect),
@@ -66,7 +66,7 @@ async fn a_restart_keeps_the_deadline(site: Site) {
     crash_after(secs(10), job().await.run("p", &7)).await;
     sleep(secs(91)).await;
     let (_, exit) = ended(job().await.run("p", &7).await);
-    assert_eq!((exit.reason, bank.tally()), (Reason::Deadline, (1, 0)));
+    assert_eq!((exit.reason, bank.tally()), (ExitReason::Deadline, (1, 0)));
 }
 
 fn thrifty(name: &str, budget: BudgetPolicy) -> Dependency {
@@ -82,7 +82,7 @@ fn two_tokens() -> BudgetPolicy {
 async fn attempts_against_outage(site: &Site, id: &str, dependency: &Dependency) -> u32 {
     let job = job(&site.open().await, Bank::new([DOWN; 9]).step(dependency));
     let (_, exit) = ended(job.run(id, &7).await);
-    assert_eq!(exit.reason, Reason::Budget);
+    assert_eq!(exit.reason, ExitReason::Budget);
     exit.attempts
 }
 
@@ -131,7 +131,10 @@ async fn an_ended_run_returns_what_it_stored(site: Site) {
             7
         );
         let (_, exit) = ended(store.run("bad", &7, bank.step(&dependency)).await);
-        assert_eq!((exit.reason, bank.tally()), (Reason::NotRetryable, (2, 1)));
+        assert_eq!(
+            (exit.reason, bank.tally()),
+            (ExitReason::NotRetryable, (2, 1))
+        );
     }
 }
 
@@ -219,7 +222,7 @@ async fn a_refusal_by_the_breaker_costs_no_attempt(site: Site) {
     let (_, exit) = ended(hasty.build().unwrap().run("q", &7).await);
     assert_eq!(
         (exit.reason, exit.attempts, exit.effect),
-        (Reason::Refused, 0, Effect::None)
+        (ExitReason::Refused, 0, Effect::None)
     );
 }
 

@@ -131,14 +131,14 @@ impl Bank {
         }
     }
 
-    fn look_up(&self, call: &Call<u32>) -> Result<Finding<u32>, BoxError> {
+    fn look_up(&self, call: &Call<u32>) -> Result<Lookup<u32>, BoxError> {
         let (mut books, request) = (self.books(), request(call));
         let paid = books.paid.iter().any(|paid| paid.key == request.key);
         books.checks.push(request);
         match paid {
             _ if books.blind => Err("the ledger is offline".into()),
-            true => Ok(Finding::Applied(*call.input())),
-            false => Ok(Finding::Absent),
+            true => Ok(Lookup::Applied(*call.input())),
+            false => Ok(Lookup::Absent),
         }
     }
 }
