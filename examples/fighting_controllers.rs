@@ -1,12 +1,12 @@
 //! Two controllers undo each other's work, though every write succeeds. The loop guard stops them
-//! and names the cycle. With ownership and hysteresis, the same two converge.
+//! and names the cycle. With custody and hysteresis, the same two converge.
 //!
 //! `cargo run --example fighting_controllers`
 
 use std::error::Error;
 
 use restraint::loops::{
-    Budget, Hysteresis, Level, LoopError, LoopGuard, LoopPolicy, Outcome, Ownership, Proposal,
+    Budget, Custody, Hysteresis, Level, LoopError, LoopGuard, LoopPolicy, Outcome, Proposal,
 };
 
 /// Requests a second, hovering around the point at which the autoscaler acts.
@@ -16,7 +16,7 @@ const MANY: u32 = 5;
 
 struct Deployment {
     replicas: u32,
-    ownership: Ownership,
+    custody: Custody,
 }
 
 struct Controller {
@@ -43,9 +43,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     println!("With no remedy, the manifest and the autoscaler fight:");
     report(reconcile(&policy, one_line, false));
-    println!("\nWith ownership the manifest yields, but the autoscaler flaps on its own:");
+    println!("\nWith custody the manifest yields, but the autoscaler flaps on its own:");
     report(reconcile(&policy, one_line, true));
-    println!("\nWith ownership and hysteresis:");
+    println!("\nWith custody and hysteresis:");
     report(reconcile(&policy, dead_band, true));
     Ok(())
 }
@@ -54,12 +54,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn reconcile(
     policy: &LoopPolicy,
     autoscale: impl FnMut(u32) -> u32 + 'static,
-    respect_ownership: bool,
+    respect_custody: bool,
 ) -> Result<u32, LoopError> {
     let guard = LoopGuard::new(policy.clone());
     let mut deployment = Deployment {
         replicas: FEW,
-        ownership: Ownership::new(),
+        custody: Custody::new(),
     };
     let mut controllers = [
         Controller {
@@ -85,7 +85,7 @@ fn reconcile(
             if wanted == deployment.replicas {
                 continue;
             }
-            if respect_ownership && deployment.ownership.claim(name, *generation).is_err() {
+            if respect_custody && deployment.custody.claim(name, *generation).is_err() {
                 continue;
             }
             let action = format!("{name} scales to {wanted}");

@@ -6,7 +6,7 @@
 use std::{convert::Infallible, error::Error, time::Duration};
 
 use restraint::loops::{
-    Cost, Describe, GuardedError, LoopError, LoopGuard, LoopGuardLayer, LoopPolicy, Money, Outcome,
+    CallError, Cost, Describe, LoopError, LoopGuard, LoopGuardLayer, LoopPolicy, Money, Outcome,
     Proposal,
 };
 use serde::Serialize;
@@ -78,7 +78,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     for call in agent() {
         match tools.ready().await?.call(call).await {
             Ok(output) => println!("{call:?} -> {output}"),
-            Err(GuardedError::Loop(LoopError::Stopped(exit))) => {
+            Err(CallError::Loop(LoopError::Stopped(exit))) => {
                 println!("\nExit record:\n{}", serde_json::to_string_pretty(&exit)?);
                 break;
             }

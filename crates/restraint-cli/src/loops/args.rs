@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use restraint_core::loops::{
-    Budget, Fingerprinter, LoopPolicy, Pattern, Rule, SettingError, Threshold,
+    Budget, Fingerprinter, InvalidSetting, LoopPolicy, Pattern, Rule, Threshold,
 };
 
 #[derive(Debug, clap::Args)]
@@ -81,7 +81,7 @@ impl Args {
         Some(self.file.as_path()).filter(|path| path.as_os_str() != "-")
     }
 
-    pub(super) fn policy(&self) -> Result<LoopPolicy, SettingError> {
+    pub(super) fn policy(&self) -> Result<LoopPolicy, InvalidSetting> {
         let chosen = self.ignoring(Fingerprinter::new())?;
         let results = if self.keep_noise {
             chosen.clone()
@@ -106,7 +106,7 @@ impl Args {
         policy.build()
     }
 
-    fn ignoring(&self, base: Fingerprinter) -> Result<Fingerprinter, SettingError> {
+    fn ignoring(&self, base: Fingerprinter) -> Result<Fingerprinter, InvalidSetting> {
         let patterns = self.ignore_pattern.iter().map(|&name| name.into());
         let base = patterns.fold(base, Fingerprinter::ignore_pattern);
         let base = self
@@ -124,7 +124,7 @@ fn threshold(text: &str) -> Result<(Rule, Threshold), String> {
     let rule = rule
         .trim()
         .parse()
-        .map_err(|error: SettingError| error.to_string())?;
+        .map_err(|error: InvalidSetting| error.to_string())?;
     let count = |text: &str| {
         text.trim()
             .parse()

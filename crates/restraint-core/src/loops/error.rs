@@ -28,29 +28,29 @@ impl Error for LoopError {}
 
 /// A setting that the loop guard can't use.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SettingError {
-    setting: &'static str,
+pub struct InvalidSetting {
+    key: &'static str,
     problem: String,
 }
 
-impl SettingError {
-    pub(super) fn new(setting: &'static str, problem: impl Into<String>) -> Self {
+impl InvalidSetting {
+    pub(super) fn new(key: &'static str, problem: impl Into<String>) -> Self {
         Self {
-            setting,
+            key,
             problem: problem.into(),
         }
     }
 
     /// The name of the setting.
-    pub fn setting(&self) -> &str {
-        self.setting
+    pub fn key(&self) -> &str {
+        self.key
     }
 }
 
-impl fmt::Display for SettingError {
+impl fmt::Display for InvalidSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.setting, self.problem)
+        write!(f, "{}: {}", self.key, self.problem)
     }
 }
 
-impl Error for SettingError {}
+impl Error for InvalidSetting {}

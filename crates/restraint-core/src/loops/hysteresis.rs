@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::SettingError;
+use super::InvalidSetting;
 
 /// The side that a [`Hysteresis`] is on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl<T: PartialOrd> Hysteresis<T> {
     /// # Errors
     ///
     /// `low` is not below `high`.
-    pub fn new(low: T, high: T) -> Result<Self, SettingError> {
+    pub fn new(low: T, high: T) -> Result<Self, InvalidSetting> {
         if low < high {
             Ok(Self {
                 low,
@@ -39,7 +39,7 @@ impl<T: PartialOrd> Hysteresis<T> {
                 streak: 0,
             })
         } else {
-            Err(SettingError::new(
+            Err(InvalidSetting::new(
                 "hysteresis",
                 "the lower bound must be below the upper one",
             ))

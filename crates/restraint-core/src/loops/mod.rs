@@ -8,6 +8,7 @@
 //! [`Observed`]) that needs no lock on the guard.
 
 mod budget;
+mod custody;
 mod detect;
 mod error;
 mod finding;
@@ -17,7 +18,6 @@ mod history;
 mod hysteresis;
 mod money;
 mod outcome;
-mod ownership;
 mod policy;
 mod polls;
 mod preview;
@@ -31,14 +31,14 @@ mod tests;
 mod window;
 
 pub use budget::{Budget, Cost, Spent};
-pub use error::{LoopError, SettingError};
+pub use custody::{Custody, Superseded};
+pub use error::{InvalidSetting, LoopError};
 pub use finding::{Exit, Finding};
 pub use fingerprint::{Fingerprint, FingerprintError, Fingerprinter, Pattern};
 pub use guard::{Guard, MAX_IN_FLIGHT};
 pub use hysteresis::{Hysteresis, Level};
 pub use money::Money;
 pub use outcome::{Observed, Outcome};
-pub use ownership::{Ownership, Superseded};
 pub use policy::{LoopPolicy, LoopPolicyBuilder};
 pub use proposal::{Proposal, Proposed};
 pub use reason::Reason;

@@ -1,6 +1,6 @@
 use std::{fmt, str::FromStr};
 
-use super::SettingError;
+use super::InvalidSetting;
 
 const PLACES: usize = 12;
 const UNIT: u128 = 10u128.pow(PLACES as u32);
@@ -49,10 +49,10 @@ impl Money {
 }
 
 impl FromStr for Money {
-    type Err = SettingError;
+    type Err = InvalidSetting;
 
-    fn from_str(text: &str) -> Result<Self, SettingError> {
-        let bad = |problem| SettingError::new("money", format!("{text:?} {problem}"));
+    fn from_str(text: &str) -> Result<Self, InvalidSetting> {
+        let bad = |problem| InvalidSetting::new("money", format!("{text:?} {problem}"));
         let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
         let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
         if !is_digits(whole) || !is_digits(fraction) {

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use super::{Budget, Fingerprinter, Money, Rule, SettingError, Threshold, budget::Limits};
+use super::{Budget, Fingerprinter, InvalidSetting, Money, Rule, Threshold, budget::Limits};
 
 const WINDOWS: std::ops::RangeInclusive<usize> = 16..=1024;
 
@@ -157,7 +157,7 @@ impl LoopPolicyBuilder {
     ///
     /// Names a budget that was neither set nor declared unlimited, or a count that could never be
     /// reached or would always be.
-    pub fn build(self) -> Result<LoopPolicy, SettingError> {
+    pub fn build(self) -> Result<LoopPolicy, InvalidSetting> {
         let Self {
             mut settings,
             unlimited,
@@ -166,7 +166,7 @@ impl LoopPolicyBuilder {
         for &budget in Budget::ALL {
             if !settings.limits.is_set(budget) && !unlimited.contains(&budget) {
                 let problem = format!("set a limit, or call unlimited(&[Budget::{budget:?}])");
-                return Err(SettingError::new(budget.name(), problem));
+                return Err(InvalidSetting::new(budget.name(), problem));
             }
         }
         let window = settings.window;
@@ -176,7 +176,7 @@ impl LoopPolicyBuilder {
                 WINDOWS.start(),
                 WINDOWS.end()
             );
-            return Err(SettingError::new("window", problem));
+            return Err(InvalidSetting::new("window", problem));
         }
         check("refuse_after_failures", settings.refuse_after, 1, window)?;
         check(
@@ -194,12 +194,17 @@ impl LoopPolicyBuilder {
                 Rule::NoNewResult => (&mut settings.no_new_result, 1, window),
                 Rule::GoalsNotShrinking => (&mut settings.goals, 1, usize::MAX),
                 Rule::RankNotFalling => (&mut settings.rank, 1, usize::MAX),
-                _ => return Err(SettingError::new(rule.name(), "this rule has no threshold")),
+                _ => {
+                    return Err(InvalidSetting::new(
+                        rule.name(),
+                        "this rule has no threshold",
+                    ));
+                }
             };
             check(rule.name(), threshold.warn, least, most)?;
             check(rule.name(), threshold.stop, least, most)?;
             if threshold.stop.is_some() && threshold.stop < threshold.warn {
-                return Err(SettingError::new(
+                return Err(InvalidSetting::new(
                     rule.name(),
                     "it would stop before it warns",
                 ));
@@ -215,11 +220,11 @@ fn check(
     count: Option<u32>,
     least: usize,
     most: usize,
-) -> Result<(), SettingError> {
+) -> Result<(), InvalidSetting> {
     let problem = match count.map(|count| count as usize) {
         Some(count) if count < least => format!("{count} is too low; the least is {least}"),
         Some(count) if count > most => format!("{count} needs a larger window; this allows {most}"),
         _ => return Ok(()),
     };
-    Err(SettingError::new(setting, problem))
+    Err(InvalidSetting::new(setting, problem))
 }

@@ -1,6 +1,6 @@
 use std::{fmt, str::FromStr};
 
-use super::{Budget, SettingError};
+use super::{Budget, InvalidSetting};
 
 /// What made the guard warn, refuse or stop. It is shown and stored as a kebab-case name.
 ///
@@ -71,13 +71,13 @@ impl fmt::Display for Rule {
 }
 
 impl FromStr for Rule {
-    type Err = SettingError;
+    type Err = InvalidSetting;
 
-    fn from_str(text: &str) -> Result<Self, SettingError> {
+    fn from_str(text: &str) -> Result<Self, InvalidSetting> {
         let found = NAMES.iter().find(|(_, name)| *name == text);
         found.map(|(rule, _)| *rule).ok_or_else(|| {
             let names = NAMES.map(|(_, name)| name).join(", ");
-            SettingError::new("rule", format!("{text:?} is not one of {names}"))
+            InvalidSetting::new("rule", format!("{text:?} is not one of {names}"))
         })
     }
 }

@@ -11,17 +11,17 @@ use tower_service::Service;
 
 use super::{Describe, LoopError, LoopGuard, Turn};
 
-/// The error of a [`Guarded`](super::Guarded) service. It shows as the error that it holds.
+/// The error of a [`LoopGuardService`](super::LoopGuardService). It shows as the one that it holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum GuardedError<E> {
+pub enum CallError<E> {
     /// The guard did not let the call run, or cut it short at the end of the time budget.
     Loop(LoopError),
     /// The inner service failed.
     Inner(E),
 }
 
-impl<E: fmt::Display> fmt::Display for GuardedError<E> {
+impl<E: fmt::Display> fmt::Display for CallError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Loop(error) => error.fmt(f),
@@ -31,12 +31,13 @@ impl<E: fmt::Display> fmt::Display for GuardedError<E> {
 }
 
 // `E: Error` would rule out tower's `BoxError`, and with it the layers that need `Into<BoxError>`.
-impl<E: fmt::Debug + fmt::Display> Error for GuardedError<E> {}
+impl<E: fmt::Debug + fmt::Display> Error for CallError<E> {}
 
 pin_project! {
-    /// The future of a [`Guarded`](super::Guarded) service. Dropping it records that no answer
-    /// came.
-    pub struct GuardedFuture<S, D, Request>
+    /// The future of a [`LoopGuardService`](super::LoopGuardService). Dropping it records that no
+    /// answer came.
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct LoopGuardFuture<S, D, Request>
     where
         S: Service<Request>,
     {
@@ -51,7 +52,7 @@ pin_project! {
     }
 }
 
-impl<S: Service<Request>, D, Request> GuardedFuture<S, D, Request> {
+impl<S: Service<Request>, D, Request> LoopGuardFuture<S, D, Request> {
     pub(super) fn new(
         guard: LoopGuard,
         turn: Result<Turn, LoopError>,
@@ -73,11 +74,11 @@ impl<S: Service<Request>, D, Request> GuardedFuture<S, D, Request> {
     fn poll_call(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<S::Response, GuardedError<S::Error>>> {
+    ) -> Poll<Result<S::Response, CallError<S::Error>>> {
         let mut this = self.project();
         if let Some((service, _)) = this.unsent {
-            this.guard.check().map_err(GuardedError::Loop)?;
-            ready!(service.poll_ready(cx)).map_err(GuardedError::Inner)?;
+            this.guard.check().map_err(CallError::Loop)?;
+            ready!(service.poll_ready(cx)).map_err(CallError::Inner)?;
             this.call.set(
                 this.unsent
                     .take()
@@ -86,7 +87,7 @@ impl<S: Service<Request>, D, Request> GuardedFuture<S, D, Request> {
         }
         let call = this.call.as_pin_mut();
         call.map_or(Poll::Pending, |call| {
-            call.poll(cx).map_err(GuardedError::Inner)
+            call.poll(cx).map_err(CallError::Inner)
         })
     }
 
@@ -112,20 +113,20 @@ impl<S: Service<Request>, D, Request> GuardedFuture<S, D, Request> {
     }
 }
 
-impl<S, D, Request> Future for GuardedFuture<S, D, Request>
+impl<S, D, Request> Future for LoopGuardFuture<S, D, Request>
 where
     S: Service<Request>,
     D: Describe<Request, S::Response, S::Error>,
 {
-    type Output = Result<S::Response, GuardedError<S::Error>>;
+    type Output = Result<S::Response, CallError<S::Error>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some(Err(error)) = self.as_mut().project().turn.take_if(|turn| turn.is_err()) {
-            return Poll::Ready(Err(GuardedError::Loop(error)));
+            return Poll::Ready(Err(CallError::Loop(error)));
         }
         let result = match self.as_mut().poll_call(cx) {
             Poll::Ready(result) => result,
-            Poll::Pending => Err(GuardedError::Loop(ready!(self.as_mut().poll_time_up(cx)))),
+            Poll::Pending => Err(CallError::Loop(ready!(self.as_mut().poll_time_up(cx)))),
         };
         let mut this = self.project();
         *this.unsent = None;
@@ -134,16 +135,16 @@ where
             // The caller gets what the call returned. The guard keeps a warning or a stop.
             let _ = match &result {
                 Ok(response) => turn.record(this.describe.response(response)),
-                Err(GuardedError::Inner(error)) => turn.record(this.describe.error(error)),
-                Err(GuardedError::Loop(_)) => Ok(None),
+                Err(CallError::Inner(error)) => turn.record(this.describe.error(error)),
+                Err(CallError::Loop(_)) => Ok(None),
             };
         }
         Poll::Ready(result)
     }
 }
 
-impl<S: Service<Request>, D, Request> fmt::Debug for GuardedFuture<S, D, Request> {
+impl<S: Service<Request>, D, Request> fmt::Debug for LoopGuardFuture<S, D, Request> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GuardedFuture").finish_non_exhaustive()
+        f.debug_struct("LoopGuardFuture").finish_non_exhaustive()
     }
 }

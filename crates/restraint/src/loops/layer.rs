@@ -3,7 +3,7 @@ use std::task::{Context, Poll};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Describe, GuardedError, GuardedFuture, LoopGuard, Plain};
+use super::{CallError, Describe, LoopGuard, LoopGuardFuture, Plain};
 
 /// Makes each call of a tool-calling service a step of one run.
 ///
@@ -40,10 +40,10 @@ impl<D> LoopGuardLayer<D> {
 }
 
 impl<S, D: Clone> Layer<S> for LoopGuardLayer<D> {
-    type Service = Guarded<S, D>;
+    type Service = LoopGuardService<S, D>;
 
-    fn layer(&self, inner: S) -> Guarded<S, D> {
-        Guarded {
+    fn layer(&self, inner: S) -> LoopGuardService<S, D> {
+        LoopGuardService {
             inner,
             guard: self.guard.clone(),
             describe: self.describe.clone(),
@@ -56,13 +56,13 @@ impl<S, D: Clone> Layer<S> for LoopGuardLayer<D> {
 /// It is always ready. Each call readies a clone of the inner service, so that the wait counts
 /// against the time budget and a refused call holds no capacity.
 #[derive(Debug, Clone)]
-pub struct Guarded<S, D = Plain> {
+pub struct LoopGuardService<S, D = Plain> {
     inner: S,
     guard: LoopGuard,
     describe: D,
 }
 
-impl<S, D> Guarded<S, D> {
+impl<S, D> LoopGuardService<S, D> {
     /// The guard of this service's run.
     pub fn guard(&self) -> &LoopGuard {
         &self.guard
@@ -79,14 +79,14 @@ impl<S, D> Guarded<S, D> {
     }
 }
 
-impl<S, D, Request> Service<Request> for Guarded<S, D>
+impl<S, D, Request> Service<Request> for LoopGuardService<S, D>
 where
     S: Service<Request> + Clone,
     D: Describe<Request, S::Response, S::Error> + Clone,
 {
     type Response = S::Response;
-    type Error = GuardedError<S::Error>;
-    type Future = GuardedFuture<S, D, Request>;
+    type Error = CallError<S::Error>;
+    type Future = LoopGuardFuture<S, D, Request>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         Poll::Ready(Ok(()))
@@ -95,6 +95,6 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let turn = self.guard.propose(self.describe.request(&request));
         let (guard, describe) = (self.guard.clone(), self.describe.clone());
-        GuardedFuture::new(guard, turn, describe, self.inner.clone(), request)
+        LoopGuardFuture::new(guard, turn, describe, self.inner.clone(), request)
     }
 }

@@ -24,11 +24,11 @@
 //! let Err(LoopError::Stopped(exit)) = work(&LoopGuard::new(policy)) else { panic!() };
 //! assert_eq!(exit.finding().rule(), Rule::Cycle);
 //! assert_eq!(exit.spent().turns(), 6);
-//! # Ok::<(), restraint::loops::SettingError>(())
+//! # Ok::<(), restraint::loops::InvalidSetting>(())
 //! ```
 //!
 //! [`LoopGuardLayer`] does the same around a tool-calling service. [`GuardState`] carries a run
-//! across a restart. [`Hysteresis`] and [`Ownership`] cure the commonest oscillations.
+//! across a restart. [`Hysteresis`] and [`Custody`] cure the commonest oscillations.
 
 mod describe;
 mod future;
@@ -38,11 +38,11 @@ mod layer;
 mod tests;
 
 pub use describe::{Describe, Plain};
-pub use future::{GuardedError, GuardedFuture};
+pub use future::{CallError, LoopGuardFuture};
 pub use guard::{LoopGuard, Turn};
-pub use layer::{Guarded, LoopGuardLayer};
+pub use layer::{LoopGuardLayer, LoopGuardService};
 pub use restraint_core::loops::{
-    Budget, Cost, Exit, Finding, Fingerprint, FingerprintError, Fingerprinter, GuardState,
-    Hysteresis, Level, LoopError, LoopPolicy, LoopPolicyBuilder, Money, Outcome, Ownership,
-    Pattern, Proposal, Reason, Rule, SettingError, Spent, Superseded, Threshold,
+    Budget, Cost, Custody, Exit, Finding, Fingerprint, FingerprintError, Fingerprinter, GuardState,
+    Hysteresis, InvalidSetting, Level, LoopError, LoopPolicy, LoopPolicyBuilder, Money, Outcome,
+    Pattern, Proposal, Reason, Rule, Spent, Superseded, Threshold,
 };

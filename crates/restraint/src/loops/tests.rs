@@ -23,9 +23,9 @@ fn guard(policy: LoopPolicyBuilder) -> LoopGuard {
     LoopGuard::new(policy.build().unwrap())
 }
 
-fn stopped_by<T, E>(result: Result<T, GuardedError<E>>) -> Option<Rule> {
+fn stopped_by<T, E>(result: Result<T, CallError<E>>) -> Option<Rule> {
     match result {
-        Err(GuardedError::Loop(LoopError::Stopped(exit))) => Some(exit.finding().rule()),
+        Err(CallError::Loop(LoopError::Stopped(exit))) => Some(exit.finding().rule()),
         _ => None,
     }
 }
@@ -69,16 +69,16 @@ async fn a_call_that_keeps_failing_is_refused_before_it_runs() {
     for _ in 0..3 {
         assert_eq!(
             tool.clone().oneshot("rm").await,
-            Err(GuardedError::Inner("denied"))
+            Err(CallError::Inner("denied"))
         );
     }
     let refusal = tool.clone().oneshot("rm").await;
     assert!(matches!(
         refusal,
-        Err(GuardedError::Loop(LoopError::Refused(_)))
+        Err(CallError::Loop(LoopError::Refused(_)))
     ));
     assert_eq!(calls.load(Ordering::Relaxed), 3);
-    assert_eq!(tool.oneshot("ls").await, Err(GuardedError::Inner("denied")));
+    assert_eq!(tool.oneshot("ls").await, Err(CallError::Inner("denied")));
 }
 
 #[tokio::test(start_paused = true)]
@@ -223,7 +223,7 @@ fn public_types_cross_threads() {
         LoopPolicy,
         GuardState,
         LoopGuardLayer,
-        Guarded<()>,
+        LoopGuardService<()>,
     )>();
-    shareable::<GuardedError<BoxError>>();
+    shareable::<CallError<BoxError>>();
 }

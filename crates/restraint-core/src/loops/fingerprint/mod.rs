@@ -14,7 +14,7 @@ pub use pattern::Pattern;
 use regex_lite::Regex;
 use serde::Serialize;
 
-use super::SettingError;
+use super::InvalidSetting;
 
 /// A 64-bit digest of a value, the same in every process and release.
 ///
@@ -150,8 +150,8 @@ impl Fingerprinter {
     /// # Errors
     ///
     /// The expression is not valid.
-    pub fn ignore_regex(mut self, regex: &str) -> Result<Self, SettingError> {
-        let bad = |error| SettingError::new("regex", format!("{regex:?}: {error}"));
+    pub fn ignore_regex(mut self, regex: &str) -> Result<Self, InvalidSetting> {
+        let bad = |error| InvalidSetting::new("regex", format!("{regex:?}: {error}"));
         self.regexes.push(Regex::new(regex).map_err(bad)?);
         Ok(self)
     }

@@ -16,7 +16,7 @@ fn each_budget_must_be_set_or_declared_unlimited() {
             .unlimited(&others)
             .build()
             .unwrap_err();
-        assert_eq!(error.setting(), left_out.name());
+        assert_eq!(error.key(), left_out.name());
     }
 }
 
@@ -151,10 +151,6 @@ fn money_is_exact() {
         "0.0000000000001",
         &"9".repeat(40),
     ] {
-        assert_eq!(
-            bad.parse::<Money>().unwrap_err().setting(),
-            "money",
-            "{bad}"
-        );
+        assert_eq!(bad.parse::<Money>().unwrap_err().key(), "money", "{bad}");
     }
 }

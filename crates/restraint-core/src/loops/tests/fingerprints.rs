@@ -172,10 +172,7 @@ fn a_regex_hides_what_it_matches() {
         rules.fingerprint("rm /tmp/a1 later")
     );
     assert_eq!(
-        Fingerprinter::new()
-            .ignore_regex("(")
-            .unwrap_err()
-            .setting(),
+        Fingerprinter::new().ignore_regex("(").unwrap_err().key(),
         "regex"
     );
 }

@@ -39,15 +39,15 @@ fn a_band_needs_width() {
 
 #[test]
 fn the_older_or_later_claim_yields() {
-    let mut ownership = Ownership::new();
-    assert_eq!(ownership.claim("a", 0), Ok(()));
-    assert_eq!(ownership.claim("a", 0), Ok(()));
-    assert_eq!(ownership.claim("b", 0).unwrap_err().owner(), "a");
-    assert_eq!(ownership.claim("b", 2), Ok(()));
-    assert_eq!(ownership.claim("a", 1).unwrap_err().generation(), 2);
-    assert!(ownership.claim("b", 1).is_err());
+    let mut custody = Custody::new();
+    assert_eq!(custody.claim("a", 0), Ok(()));
+    assert_eq!(custody.claim("a", 0), Ok(()));
+    assert_eq!(custody.claim("b", 0).unwrap_err().owner(), "a");
+    assert_eq!(custody.claim("b", 2), Ok(()));
+    assert_eq!(custody.claim("a", 1).unwrap_err().generation(), 2);
+    assert!(custody.claim("b", 1).is_err());
     assert_eq!(
-        serde_json::to_string(&ownership).unwrap(),
+        serde_json::to_string(&custody).unwrap(),
         r#"{"owner":"b","generation":2}"#
     );
 }

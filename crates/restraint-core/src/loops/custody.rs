@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 /// the generation of the intent that it acts on. The newest intent wins, and among equals the
 /// first to claim, so the owner changes at most once for each generation.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ownership {
+pub struct Custody {
     owner: Option<String>,
     generation: u64,
 }
 
-impl Ownership {
+impl Custody {
     /// A resource that nobody owns yet.
     pub fn new() -> Self {
         Self::default()
