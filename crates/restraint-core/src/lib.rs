@@ -33,4 +33,4 @@ pub use pacer::Pacer;
 pub use report::{Class, Effect, Priority, Report, Stop};
 pub use time::Moment;
 pub use verdict::Verdict;
-pub use words::UnknownWord;
+pub use words::{UnknownWord, find_word};

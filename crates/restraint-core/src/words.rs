@@ -1,12 +1,12 @@
-//! Enums whose variants are spelt the same in headers, settings, logs and metrics.
+//! Enums whose variants are spelt the same in headers, settings, stores, logs and metrics.
 
 use std::fmt;
 
 /// A word that is not one of those allowed in its place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownWord {
-    pub(crate) found: String,
-    pub(crate) expected: &'static [&'static str],
+    found: String,
+    expected: &'static [&'static str],
 }
 
 impl fmt::Display for UnknownWord {
@@ -22,6 +22,17 @@ impl fmt::Display for UnknownWord {
 
 impl std::error::Error for UnknownWord {}
 
+/// Where `text` stands among the `expected` words, whatever its case and the space around it.
+pub fn find_word(text: &str, expected: &'static [&'static str]) -> Result<usize, UnknownWord> {
+    let is_it = |word: &&str| word.eq_ignore_ascii_case(text.trim());
+    expected.iter().position(is_it).ok_or_else(|| UnknownWord {
+        found: text.to_owned(),
+        expected,
+    })
+}
+
+/// Declares an enum that is shown, parsed and serialized as one word for each variant.
+#[macro_export]
 macro_rules! words {
     (
         $(#[$meta:meta])*
@@ -36,7 +47,7 @@ macro_rules! words {
             /// Every value, in the order of declaration.
             pub const ALL: &'static [Self] = &[$(Self::$variant),+];
 
-            /// The word for this value in headers, settings, logs and metrics.
+            /// The word for this value, wherever it is shown, sent or stored.
             pub const fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $word,)+ }
             }
@@ -52,26 +63,44 @@ macro_rules! words {
             type Err = $crate::UnknownWord;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
-                let known = Self::ALL.iter().find(|value| value.as_str().eq_ignore_ascii_case(text.trim()));
-                known.copied().ok_or_else(|| $crate::UnknownWord {
-                    found: text.to_owned(),
-                    expected: &[$($word),+],
-                })
+                $crate::find_word(text, &[$($word),+]).map(|at| Self::ALL[at])
             }
         }
 
-        #[cfg(feature = "serde")]
-        impl serde::Serialize for $name {
+        $crate::if_serde! { $crate::serde_as_text!($name); }
+    };
+}
+
+/// Stores a type as the text of its `Display` and `FromStr`, which every format carries exactly.
+#[macro_export]
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.serialize_str(self.as_str())
+                to.collect_str(self)
             }
         }
 
-        #[cfg(feature = "serde")]
-        impl<'de> serde::Deserialize<'de> for $name {
+        impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+                <String as serde::Deserialize>::deserialize(from)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
     };
+}
+
+/// Keeps its items. A `cfg` inside [`words!`] would test the features of the crate that calls it.
+#[cfg(feature = "serde")]
+#[macro_export]
+macro_rules! if_serde {
+    ($($items:tt)*) => { $($items)* };
+}
+
+/// Drops its items, since the `serde` feature is off.
+#[cfg(not(feature = "serde"))]
+#[macro_export]
+macro_rules! if_serde {
+    ($($items:tt)*) => {};
 }

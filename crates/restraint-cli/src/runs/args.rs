@@ -101,7 +101,7 @@ pub(super) struct Resolve {
 
 fn status() -> impl TypedValueParser<Value = Status> {
     let words = Status::ALL.iter().map(|status| status.as_str());
-    PossibleValuesParser::new(words).try_map(|word| serde_json::from_value(word.into()))
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<Status>())
 }
 
 impl Args {

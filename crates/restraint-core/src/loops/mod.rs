@@ -44,23 +44,3 @@ pub use proposal::{Proposal, Proposed};
 pub use reason::Reason;
 pub use rule::{Rule, Threshold};
 pub use state::GuardState;
-
-/// Stores a type as the text of its `Display` and `FromStr`, which every format carries exactly.
-macro_rules! serde_as_text {
-    ($type:ty) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                <String as serde::Deserialize>::deserialize(from)?
-                    .parse()
-                    .map_err(serde::de::Error::custom)
-            }
-        }
-    };
-}
-use serde_as_text;

@@ -85,4 +85,4 @@ impl fmt::Debug for Money {
     }
 }
 
-super::serde_as_text!(Money);
+serde_as_text!(Money);

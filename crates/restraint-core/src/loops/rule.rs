@@ -82,7 +82,7 @@ impl FromStr for Rule {
     }
 }
 
-super::serde_as_text!(Rule);
+serde_as_text!(Rule);
 
 /// The counts at which a detector warns and stops.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

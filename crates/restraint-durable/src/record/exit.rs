@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use restraint_core::{Effect, Stop};
+use restraint_core::{Effect, Stop, words};
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, Kind, Run, Status, StepRecord};

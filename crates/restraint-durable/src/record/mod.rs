@@ -1,15 +1,13 @@
 //! What is stored about a run. These types serialize to the stored format, which is also what
 //! `restraint runs --json` prints.
 
-#[macro_use]
-mod words;
-
 mod bounds;
 mod exit;
 mod step;
 
 use std::time::Duration;
 
+use restraint_core::words;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -58,7 +58,7 @@ impl FromStr for Fingerprint {
     }
 }
 
-super::serde_as_text!(Fingerprint);
+serde_as_text!(Fingerprint);
 
 /// A value's `Serialize` failed, or it is nested over 128 levels deep, or a text is no fingerprint.
 #[derive(Debug, Clone, PartialEq, Eq)]
