@@ -1,4 +1,5 @@
 use std::error::Error as StdError;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -169,7 +170,7 @@ impl<K: Stages> Builder<K> {
                 _ => crate::http::ReplayMemory::new(policy.replay_memory),
             }),
             jitter: Mutex::new(SmallRng::seed_from_u64(
-                self.seed.unwrap_or_else(rand::random),
+                self.seed.unwrap_or_else(fresh_seed),
             )),
             name: self.name,
             classifiers: self.classifiers,
@@ -178,6 +179,11 @@ impl<K: Stages> Builder<K> {
         };
         Ok(K::assemble(Arc::new(engine), self.extra))
     }
+}
+
+/// Differs for each call and each process, since std keys its hashers from the system's entropy.
+fn fresh_seed() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 /// Switches off what `K` has no stage for.
