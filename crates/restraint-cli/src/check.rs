@@ -10,6 +10,7 @@ use restraint::Policy;
 use serde::Serialize;
 use toml::{Table, Value};
 
+use crate::complain;
 use crate::settings::{self, Route, Settings};
 
 #[derive(Debug, clap::Args)]
@@ -27,7 +28,7 @@ pub(crate) fn run(args: &Args) -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(problem) => {
-            eprintln!("error: {problem}");
+            complain(problem);
             ExitCode::FAILURE
         }
     }

@@ -7,7 +7,6 @@ mod runs;
 mod step;
 
 use std::{
-    fmt::Display,
     fs::File,
     io::{self, BufWriter, Read, Write},
     process::ExitCode,
@@ -17,6 +16,7 @@ pub(crate) use args::Args;
 use restraint_core::loops::LoopPolicy;
 
 use self::{lines::Lines, run::Run, runs::Runs, step::Step};
+use crate::complain;
 
 /// A file in the wrong format would otherwise fill the terminal.
 const MOST_BAD_LINES_NAMED: u64 = 20;
@@ -133,9 +133,4 @@ impl<'a> Report<'a> {
         }
         Ok(())
     }
-}
-
-/// Unlike `eprintln!`, survives a closed pipe.
-fn complain(problem: impl Display) {
-    let _ = writeln!(io::stderr(), "error: {problem}");
 }

@@ -57,3 +57,8 @@ fn main() -> ExitCode {
         }
     }
 }
+
+/// Unlike `eprintln!`, survives a closed pipe.
+fn complain(problem: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "error: {problem}");
+}

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 pub(crate) use args::Args;
 use args::Command;
 
+use crate::complain;
+
 /// The same answer, for a person and for a program.
 struct Output {
     text: String,
@@ -97,8 +99,4 @@ fn about(run: &Run, render: fn(&Run) -> String) -> Output {
         text: render(run),
         json: serde_json::to_value(run),
     }
-}
-
-fn complain(problem: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "restraint runs: {problem}");
 }

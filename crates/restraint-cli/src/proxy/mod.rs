@@ -32,6 +32,7 @@ use tokio::net::TcpStream;
 use tokio::runtime;
 use tokio_util::either::Either;
 
+use crate::complain;
 use crate::settings::{self, AccessLog, Address, Settings, UpstreamUrl};
 
 /// A sidecar shares its machine, so it takes no more threads than this unless it is told to.
@@ -99,7 +100,7 @@ pub(crate) fn run(args: Args) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            complain(error);
             ExitCode::FAILURE
         }
     }
