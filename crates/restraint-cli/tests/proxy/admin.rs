@@ -31,6 +31,9 @@ async fn health_metrics_and_state_tell_of_the_traffic() {
     let state = proxy.state().await;
     assert_eq!(state["amplification"], 3.0);
     assert_eq!(state["upstreams"][0]["breaker"]["state"], "closed");
+    for latency in [&state["latency"], &state["upstreams"][0]["latency"]] {
+        assert!(latency.get("median_ms").is_some() && latency.get("p99_ms").is_some());
+    }
 }
 
 #[tokio::test]
@@ -130,5 +133,6 @@ async fn durable_runs_are_listed_without_their_inputs() {
     let proxy = Proxy::start(&format!("runs = {store:?}\n{}", one(upstream.address, ""))).await;
     let runs = get(proxy.admin().await, "/runs").await;
     assert_eq!(runs.json()[0]["id"], "order-7");
+    assert_eq!(runs.json()[0]["exit"]["advice"], "reconcile");
     assert!(!runs.body.contains("private"));
 }

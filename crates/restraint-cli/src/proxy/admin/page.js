@@ -119,12 +119,12 @@ function drawCard({ root, rows, samples }, dependency, controls) {
   drawChart(root, samples);
 
   reconcile(root.querySelector("tbody"), rows, upstreams.map(({ url }) => url), (url) => makeRow(name, url));
-  for (const { url, attempts, succeeded, median_ms, breaker } of upstreams) {
+  for (const { url, attempts, succeeded, latency, breaker } of upstreams) {
     const row = rows.get(url).root;
     show(row, "url", url);
     show(row, "attempts", count(attempts));
     show(row, "succeeded", attempts ? `${Math.floor((1000 * succeeded) / attempts) / 10}%` : "–");
-    show(row, "median", time(median_ms));
+    show(row, "median", time(latency.median_ms));
     show(row, "breaker", breaker?.state ?? "off", TONES[breaker?.state]);
     settle(row.querySelector(".mode"), breaker?.mode, controls);
   }
@@ -154,7 +154,7 @@ async function refreshRuns() {
     const body = document.createElement("tbody");
     for (const run of runs) {
       const row = body.insertRow();
-      const cells = [run.id, run.job, run.status, count(run.attempts), new Date(run.updated).toLocaleString(), run.exit?.advice];
+      const cells = [run.id, run.job, run.status, count(run.attempts), new Date(run.updated).toLocaleString(), run.exit?.advice_text];
       cells.forEach((text) => (row.insertCell().textContent = text ?? ""));
       row.cells[2].dataset.tone = run.needs_person ? "bad" : "";
       row.cells[3].className = "number";

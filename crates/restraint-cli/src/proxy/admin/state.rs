@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::StatusCode;
-use restraint::{AdmissionSnapshot, Stop};
+use restraint::{AdmissionSnapshot, Snapshot, Stop};
 use restraint_durable::{Filter, Store};
 use serde_json::{Map, Value, json};
 
@@ -42,7 +42,6 @@ pub(super) fn admission(backend: &Backend) -> Option<AdmissionSnapshot> {
 fn dependency(backend: &Backend) -> Value {
     let lane = backend.base();
     let now = lane.dependency.snapshot();
-    let millis = |time: Option<Duration>| time.map(|time| time.as_secs_f64() * 1e3);
     let stopped = Stop::ALL.iter();
     let stopped = stopped.map(|stop| (stop.to_string(), now.stopped(*stop).into()));
     let upstreams = lane.upstreams.iter().zip(&backend.endpoints);
@@ -52,7 +51,7 @@ fn dependency(backend: &Backend) -> Value {
             "url": endpoint.url(),
             "attempts": now.attempts,
             "succeeded": now.succeeded,
-            "median_ms": millis(now.median),
+            "latency": latency(&now),
             "breaker": now.breaker.map(|it| json!({
                 "state": it.state,
                 "mode": it.mode,
@@ -70,7 +69,7 @@ fn dependency(backend: &Backend) -> Value {
         "attempts": now.attempts,
         "amplification": (now.calls > 0).then(|| now.attempts as f64 / now.calls as f64),
         "stopped": stopped.collect::<Map<_, _>>(),
-        "latency": { "median_ms": millis(now.median), "p99_ms": millis(now.p99) },
+        "latency": latency(&now),
         "budget": policy.budget.as_ref().map(|budget| json!({
             "tokens": now.budget_tokens,
             "burst": budget.burst,
@@ -84,6 +83,11 @@ fn dependency(backend: &Backend) -> Value {
         })),
         "upstreams": upstreams.collect::<Vec<_>>(),
     })
+}
+
+fn latency(now: &Snapshot) -> Value {
+    let millis = |time: Option<Duration>| time.map(|time| time.as_secs_f64() * 1e3);
+    json!({ "median_ms": millis(now.median), "p99_ms": millis(now.p99) })
 }
 
 /// Inputs and results are left out, since they may be large or private.
@@ -113,7 +117,8 @@ pub(super) async fn runs(admin: &Admin) -> Result<Value, Refused> {
             "exit": run.exit.as_ref().map(|exit| json!({
                 "reason": exit.reason.to_string(),
                 "step": exit.step,
-                "advice": exit.advice.explain(),
+                "advice": exit.advice,
+                "advice_text": exit.advice.explain(),
             })),
         })
     });
