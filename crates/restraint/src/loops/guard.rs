@@ -141,7 +141,7 @@ impl LoopGuard {
             Ok(warning)
         })?;
         if let Some(warning) = &warning {
-            tracing::warn!(rule = %warning.rule(), step, "a run may be looping");
+            tracing::warn!(target: "restraint", rule = %warning.rule(), step, "a run may be looping");
         }
         Ok(warning)
     }
@@ -159,13 +159,15 @@ impl LoopGuard {
         match &decided {
             Err(LoopError::Stopped(exit)) if was_running => {
                 let (rule, step) = (exit.finding().rule(), exit.finding().step());
-                tracing::warn!(%rule, step, spent = %exit.spent(), "a run was stopped");
+                tracing::warn!(target: "restraint", %rule, step, spent = %exit.spent(), "a run was stopped");
             }
             Err(LoopError::Refused(finding)) => {
                 let (rule, step) = (finding.rule(), finding.step());
-                tracing::warn!(%rule, step, "an action was refused");
+                tracing::warn!(target: "restraint", %rule, step, "an action was refused");
             }
-            Err(LoopError::Unreadable(_)) => tracing::warn!("a step could not be serialized"),
+            Err(LoopError::Unreadable(_)) => {
+                tracing::warn!(target: "restraint", "a step could not be serialized")
+            }
             _ => {}
         }
         decided
