@@ -16,6 +16,7 @@
 //! | a hyper client | `Dependency::http` | `hyper` |
 //! | reqwest | `Dependency::reqwest` | `reqwest` |
 //! | tonic, on either side | `Dependency::grpc`, `ServerLayer` | `grpc` |
+//! | several replicas, with a breaker each | the `balance` module | `hyper` or `grpc` |
 //! | a loop of tool calls | the `loops` module | `loops` |
 //!
 //! Further features: `cancellation` (tokio-util's token), `metrics` (the `metrics` facade), `serde`
