@@ -1,10 +1,13 @@
 //! Programs to copy from. Run one with `cargo run --example NAME`.
 
-/// The Rust in the README and the manual is compiled, and run where it can be.
+/// The whole programs and functions in the README and the manual are compiled, and some are run.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+
+    #[doc = include_str!("../docs/durable.md")]
+    struct Durable;
 
     #[doc = include_str!("../docs/from-tower.md")]
     struct FromTower;
