@@ -56,9 +56,9 @@ fn measure<T: Serialize>(
 ) -> Result<(), LoopError> {
     let mut guard = Guard::new(policy.clone());
     let guarded = median(steps, |(action, result)| {
-        let proposal = Proposal::new(action).estimate(Cost::tokens(500));
+        let proposal = Proposal::new(action).estimate(Cost::from_tokens(500));
         let step = guard.propose(Proposed::new(policy, proposal), Duration::ZERO)?;
-        let outcome = Outcome::success(result).cost(Cost::tokens(420));
+        let outcome = Outcome::success(result).cost(Cost::from_tokens(420));
         black_box(guard.record(step, Observed::new(policy, outcome), Duration::ZERO)?);
         Ok(())
     })?;

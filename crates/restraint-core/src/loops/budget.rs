@@ -46,13 +46,23 @@ impl Cost {
     }
 
     /// A cost in tokens alone.
-    pub const fn tokens(tokens: u64) -> Self {
+    pub const fn from_tokens(tokens: u64) -> Self {
         Self::new(tokens, Money::ZERO)
     }
 
     /// A cost in money alone.
-    pub const fn money(money: Money) -> Self {
+    pub const fn from_money(money: Money) -> Self {
         Self::new(0, money)
+    }
+
+    /// Its tokens.
+    pub const fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    /// Its money.
+    pub const fn money(&self) -> Money {
+        self.money
     }
 }
 

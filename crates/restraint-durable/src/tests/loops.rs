@@ -46,7 +46,7 @@ impl Loop for Patrol {
     }
 
     fn propose(&self, room: &u32) -> Proposal<impl Serialize, impl Serialize> {
-        Proposal::new(room).estimate(Cost::tokens(10))
+        Proposal::new(room).estimate(Cost::from_tokens(10))
     }
 
     fn observe(&mut self, _: u32, seen: String) -> Outcome<impl Serialize> {

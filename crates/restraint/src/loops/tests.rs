@@ -149,11 +149,11 @@ impl<E> Describe<&str, &str, E> for Polling {
     fn request(&self, request: &&str) -> Proposal<impl Serialize, impl Serialize> {
         Proposal::new(request)
             .poll(60 * MINUTE)
-            .estimate(Cost::tokens(100))
+            .estimate(Cost::from_tokens(100))
     }
 
     fn response(&self, response: &&str) -> Outcome<impl Serialize> {
-        Outcome::success(response).cost(Cost::tokens(7))
+        Outcome::success(response).cost(Cost::from_tokens(7))
     }
 
     fn error(&self, _: &E) -> Outcome<impl Serialize> {
@@ -183,7 +183,7 @@ async fn a_resumed_run_keeps_its_time_and_its_unfinished_turn() {
     let policy = unlimited().time(10 * MINUTE).build().unwrap();
     let before = LoopGuard::new(policy.clone());
     let _in_flight = before
-        .propose(Proposal::new("pay").estimate(Cost::tokens(50)))
+        .propose(Proposal::new("pay").estimate(Cost::from_tokens(50)))
         .unwrap();
     advance(3 * MINUTE).await;
 
@@ -191,7 +191,7 @@ async fn a_resumed_run_keeps_its_time_and_its_unfinished_turn() {
     advance(MINUTE).await;
     assert_eq!(after.time_left(), Some(4 * MINUTE));
     for turn in after.take_unfinished() {
-        turn.record(Outcome::success("paid").cost(Cost::tokens(5)))
+        turn.record(Outcome::success("paid").cost(Cost::from_tokens(5)))
             .unwrap();
     }
     assert_eq!(after.spent().tokens(), 5);

@@ -47,17 +47,17 @@ fn the_exit_names_the_budget_that_fired_and_what_was_spent_of_each() {
 fn estimates_are_held_until_they_are_settled_once() {
     let mut run = Run::with(unlimited().tokens(1000));
     let [first, second] = [1, 2].map(|n| {
-        run.propose(Proposal::new(n).estimate(Cost::tokens(500)))
+        run.propose(Proposal::new(n).estimate(Cost::from_tokens(500)))
             .unwrap()
     });
     assert_eq!(run.guard.state().spent().tokens(), 1000);
     for _ in 0..2 {
-        run.record(second, Outcome::success(2).cost(Cost::tokens(100)))
+        run.record(second, Outcome::success(2).cost(Cost::from_tokens(100)))
             .unwrap();
         assert_eq!(run.guard.state().spent().tokens(), 600);
     }
     assert_eq!(
-        mark(&run.record(first, Outcome::success(1).cost(Cost::tokens(901)))),
+        mark(&run.record(first, Outcome::success(1).cost(Cost::from_tokens(901)))),
         'S'
     );
     assert_eq!(run.exit().spent().tokens(), 1001);
@@ -69,7 +69,7 @@ fn a_result_that_arrives_after_the_stop_is_still_settled() {
     let step = run.propose(Proposal::new(1)).unwrap();
     assert!(run.propose(Proposal::new(2)).is_err());
     assert_eq!(
-        mark(&run.record(step, Outcome::success(1).cost(Cost::tokens(9)))),
+        mark(&run.record(step, Outcome::success(1).cost(Cost::from_tokens(9)))),
         'S'
     );
     assert_eq!(run.exit().spent().tokens(), 9);
@@ -78,7 +78,7 @@ fn a_result_that_arrives_after_the_stop_is_still_settled() {
 #[test]
 fn refused_and_unreadable_steps_are_charged() {
     let mut run = Run::new();
-    let cost = Cost::tokens(10);
+    let cost = Cost::from_tokens(10);
     let mut fail = |_| run.step(Proposal::new("a").estimate(cost), Outcome::failure("no"));
     assert_eq!(marks((0..4).map(&mut fail)), "..wr");
     let error = run

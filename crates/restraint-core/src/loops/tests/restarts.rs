@@ -67,14 +67,14 @@ fn an_action_that_kills_its_process_every_time_is_stopped() {
 fn a_restart_keeps_budgets_time_and_the_stop_until_the_run_is_reopened() {
     let mut run = Run::with(unlimited().tokens(100).time(minutes(10)));
     run.now = minutes(4);
-    run.propose(Proposal::new(1).estimate(Cost::tokens(60)))
+    run.propose(Proposal::new(1).estimate(Cost::from_tokens(60)))
         .unwrap();
 
     run.policy = unlimited().tokens(200).build().unwrap();
     run.restart();
     assert_eq!(run.guard.time_left(), Some(minutes(6)));
     assert!(
-        run.propose(Proposal::new(2).estimate(Cost::tokens(60)))
+        run.propose(Proposal::new(2).estimate(Cost::from_tokens(60)))
             .is_err()
     );
     assert_eq!(run.stopped_by(), (Rule::Budget(Budget::Tokens), 2));
@@ -90,12 +90,12 @@ fn a_restart_keeps_budgets_time_and_the_stop_until_the_run_is_reopened() {
 fn an_adopted_step_waits_for_its_result() {
     let mut run = Run::new();
     let step = run
-        .propose(Proposal::new("pay").estimate(Cost::tokens(50)))
+        .propose(Proposal::new("pay").estimate(Cost::from_tokens(50)))
         .unwrap();
     run.restart();
     assert_eq!(run.guard.adopt_unfinished(), [step]);
     run.play("A");
-    run.record(step, Outcome::success("paid").cost(Cost::tokens(5)))
+    run.record(step, Outcome::success("paid").cost(Cost::from_tokens(5)))
         .unwrap();
     assert_eq!(run.guard.state().spent().tokens(), 5);
 }
@@ -131,7 +131,7 @@ fn eventful_run() -> Run {
     run.propose(Proposal::new("ci").poll(minutes(5)).estimate(cost))
         .unwrap();
     assert!(
-        run.propose(Proposal::new("big").estimate(Cost::tokens(9000)))
+        run.propose(Proposal::new("big").estimate(Cost::from_tokens(9000)))
             .is_err()
     );
     run
@@ -164,7 +164,7 @@ proptest! {
             let mut run = Run::with(unlimited().tokens(60));
             let answers = steps.iter().map(|&(action, result, twist)| {
                 run.now += minutes(1);
-                let proposal = Proposal::new(action).estimate(Cost::tokens(twist.into()));
+                let proposal = Proposal::new(action).estimate(Cost::from_tokens(twist.into()));
                 let step = match twist {
                     0 => run.propose(proposal.poll(minutes(3))),
                     1 => run.propose(proposal.state(result)),
