@@ -1,5 +1,5 @@
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -176,7 +176,7 @@ impl LoopGuard {
     /// Locks the run, with its clock brought up to date.
     fn run(&self) -> MutexGuard<'_, Run> {
         let elapsed = self.0.earlier.saturating_add(self.0.started.elapsed());
-        let mut run = self.0.run.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut run = crate::lock(&self.0.run);
         run.guard.advance_to(elapsed);
         run
     }
