@@ -91,7 +91,7 @@ macro_rules! serde_as_text {
     };
 }
 
-/// Keeps its items. A `cfg` inside [`words!`] would test the features of the crate that calls it.
+/// Keeps its items. A `cfg` inside `words!` would test the features of the crate that calls it.
 #[cfg(feature = "serde")]
 #[macro_export]
 macro_rules! if_serde {
