@@ -53,7 +53,7 @@ pub struct AdmissionSnapshot {
     /// The concurrency limit.
     pub limit: u32,
     /// Work below this priority is shed whatever the load.
-    pub lowest_priority: Priority,
+    pub shed_below: Priority,
 }
 
 impl Snapshot {
@@ -89,7 +89,7 @@ impl Snapshot {
                     in_flight: load.in_flight,
                     queued: load.queued,
                     limit: load.limit,
-                    lowest_priority: admission.lowest_priority(),
+                    shed_below: admission.lowest_priority(),
                 }
             }),
             stopped,

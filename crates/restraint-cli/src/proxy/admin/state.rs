@@ -79,7 +79,7 @@ fn dependency(backend: &Backend) -> Value {
             "in_flight": it.in_flight,
             "queued": it.queued,
             "limit": it.limit,
-            "shed_below": it.lowest_priority,
+            "shed_below": it.shed_below,
         })),
         "upstreams": upstreams.collect::<Vec<_>>(),
     })
