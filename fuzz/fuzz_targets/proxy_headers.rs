@@ -42,6 +42,7 @@ mod proxy {
             pub(super) const CODING: Self = Self;
             pub(super) const CONNECT: Self = Self;
             pub(super) const HOST: Self = Self;
+            pub(super) const TARGET: Self = Self;
             pub(super) const LOOP: Self = Self;
         }
     }

@@ -7,6 +7,7 @@ mod ours;
 mod peers;
 mod scale;
 
+use std::io::{Write, stdout};
 use std::process::Command;
 use std::time::Duration;
 
@@ -90,10 +91,16 @@ pub(crate) fn run(args: &Args) -> Result<(), BoxError> {
     }
     let nanos = fastest_rounds(&cases, &runtime, args.calls)?;
     if !args.json {
-        println!(
+        writeln!(
+            stdout(),
             "{:<34}{:<9}{:>8}{:>7}{:>13}{:>14}",
-            "stack", "mode", "ns", "ratio", "allocations", "instructions"
-        );
+            "stack",
+            "mode",
+            "ns",
+            "ratio",
+            "allocations",
+            "instructions"
+        )?;
     }
     for (index, (case, ns)) in cases.iter().zip(&nanos).enumerate() {
         // Each ratio is to the first case of the same mode.
@@ -112,14 +119,16 @@ pub(crate) fn run(args: &Args) -> Result<(), BoxError> {
             let instructions = instructions.map_or(String::new(), |count| {
                 format!(r#", "instructions": {count}"#)
             });
-            println!(
+            writeln!(
+                stdout(),
                 r#"{{"stack": "{stack}", "mode": "{mode}", "ns": {ns:.1}, "ratio": {ratio:.2}, "allocations": {allocations:.2}{instructions}}}"#
-            );
+            )?;
         } else {
             let instructions = instructions.map_or("-".to_owned(), |count| count.to_string());
-            println!(
+            writeln!(
+                stdout(),
                 "{stack:<34}{mode:<9}{ns:>8.0}{ratio:>7.2}{allocations:>13.2}{instructions:>14}"
-            );
+            )?;
         }
     }
     Ok(())

@@ -6,6 +6,7 @@
 mod contestant;
 mod load;
 
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use contestant::Contestant;
@@ -56,16 +57,20 @@ async fn compare(args: &Args) -> Result<(), BoxError> {
     };
     let ratio =
         |own: &[f64], other: &[f64]| median(own.iter().zip(other).map(|(a, b)| a / b).collect());
-    println!("| Proxy | CPU µs a request | × nginx | × bare hyper | Peak MiB |\n|-|-|-|-|-|");
+    writeln!(
+        stdout(),
+        "| Proxy | CPU µs a request | × nginx | × bare hyper | Peak MiB |\n|-|-|-|-|-|"
+    )?;
     for (contestant, own) in contestants.iter().zip(&times) {
-        println!(
+        writeln!(
+            stdout(),
             "| {} | {:.1} | {:.2} | {:.2} | {:.1} |",
             contestant.name,
             median(own.clone()),
             ratio(own, &times[0]),
             ratio(own, &times[1]),
             contestant.peak_mebibytes()?,
-        );
+        )?;
     }
     Ok(())
 }

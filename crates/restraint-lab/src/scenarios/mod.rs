@@ -13,6 +13,7 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use harness::Scenario;
@@ -80,7 +81,7 @@ pub(crate) fn run(args: &Args) -> Result<(), BoxError> {
     for mut scenario in scenarios {
         scenario.rows.retain(|row| row.label.contains(&args.rows));
         let results = scenario.run(args.seeds)?;
-        println!("{}", scenario.table(&results));
+        writeln!(stdout(), "{}", scenario.table(&results))?;
         if let Some(directory) = &args.plots {
             scenario.draw(&results, directory)?;
         }

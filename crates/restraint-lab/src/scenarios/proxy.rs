@@ -1,6 +1,7 @@
 //! Overload through the real proxy, over loopback sockets, on the real clock.
 
 use std::convert::Infallible;
+use std::io::{Write, stdout};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -74,7 +75,7 @@ pub(crate) fn run(args: &Args) -> Result<(), BoxError> {
         rows: limits.map(row).into(),
         plot: None,
     };
-    println!("{}", scenario.table(&scenario.run(5)?));
+    writeln!(stdout(), "{}", scenario.table(&scenario.run(5)?))?;
     Ok(())
 }
 
