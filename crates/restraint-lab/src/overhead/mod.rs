@@ -201,4 +201,20 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_subscriber_that_wants_no_spans_costs_no_allocation() {
+        use tracing_subscriber::filter::dynamic_filter_fn;
+        use tracing_subscriber::prelude::*;
+
+        let runtime = case::runtime().unwrap();
+        let allocations = |wants_spans: bool| {
+            let filter = dynamic_filter_fn(move |it, _| it.is_event() || wants_spans);
+            let _subscriber = tracing_subscriber::registry().with(filter).set_default();
+            let [dependency, ..] = ours::stacks(Mode::Ready).unwrap();
+            dependency.allocations(&runtime, 100).unwrap()
+        };
+        assert_eq!(allocations(false), 0.0);
+        assert!(allocations(true) >= 1.0);
+    }
 }
