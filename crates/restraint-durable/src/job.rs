@@ -182,9 +182,8 @@ impl<I: Serialize, O: DeserializeOwned> Job<I, O> {
     /// The same id with another input is a [`RunError::Conflict`].
     pub async fn run(&self, id: &str, input: &I) -> Result<O, RunError> {
         let run = self.engine.finish(self.new_run(id, input)?).await?;
-        let last = run.forward().rfind(|step| step.kind != Kind::Verify);
-        match last {
-            Some(step) if run.status == Status::Succeeded => run.result(&step.name),
+        match run.result_step() {
+            Some(index) if run.status == Status::Succeeded => run.result(&run.steps[index].name),
             _ => Err(RunError::Ended(Box::new(run))),
         }
     }

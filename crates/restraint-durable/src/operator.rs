@@ -7,7 +7,7 @@ use restraint_core::Effect;
 use serde_json::Value;
 
 use crate::record::{Kind, MAX_NOTICES, Then, check_name, encode};
-use crate::{ExitReason, Run, RunError, Status, StepRecord, Store, Timestamp};
+use crate::{ExitReason, Run, RunError, Status, Store, Timestamp};
 
 /// Makes changes to runs in one person's name. See [`Store::operator`].
 ///
@@ -227,9 +227,7 @@ impl Run {
         let result =
             encode(result).map_err(|problem| RunError::Invalid(format!("the result {problem}")))?;
         // Nothing here knows the result's type, so a wrong one shows only when a caller reads it.
-        let gives_result =
-            |step: &&mut StepRecord| step.undoes.is_none() && step.kind != Kind::Verify;
-        if let Some(last) = self.steps.iter_mut().rfind(gives_result)
+        if let Some(last) = self.result_step().map(|index| &mut self.steps[index])
             && self.status == Status::Succeeded
             && last.stand_in
         {

@@ -8,6 +8,7 @@ use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::{AsyncConnectionConfig, Client, ConnectionAddr, RedisResult, Value};
 use restraint::policy::BudgetPolicy;
+use restraint_core::budget::earning;
 
 use crate::error::Cause;
 use crate::store::{Reply, Request, Store, TOKEN};
@@ -86,7 +87,6 @@ impl Server {
             burst,
             reserve,
             refill,
-            ratio,
             ..
         } = self.policy;
         let expiry = refill.saturating_mul(burst.saturating_add(reserve));
@@ -99,7 +99,7 @@ impl Server {
             .arg(f64::from(reserve) * TOKEN)
             .arg(refill.as_micros().max(1) as f64)
             .arg(expiry.clamp(EXPIRY.0, EXPIRY.1).as_millis() as u64)
-            .arg(request.successes as f64 * (ratio * TOKEN).round())
+            .arg(request.successes as f64 * earning(&self.policy) as f64)
             .arg(request.reconciliations)
             .arg(request.retries)
             .arg(if request.has_seen_bucket {

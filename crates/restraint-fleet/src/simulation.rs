@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use restraint::policy::BudgetPolicy;
 use restraint_core::Moment;
-use restraint_core::budget::{Bucket, Purpose};
+use restraint_core::budget::{Bucket, Purpose, earning};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
@@ -85,7 +85,7 @@ impl SimulatedStore {
             (state.bucket).get_or_insert_with(|| Bucket::restore(&self.policy, (first_level, now)));
         let available = || (bucket.tokens(now) * TOKEN).round() as u64;
         let level = || available() + bucket.save().0.min(reserve);
-        let unbounded = level() + request.successes * (self.policy.ratio * TOKEN).round() as u64;
+        let unbounded = level() + request.successes * earning(&self.policy);
         (0..request.successes).for_each(|_| bucket.earn());
         let grant = |wanted, purpose| (0..wanted).filter(|_| bucket.take(purpose, now)).count();
         let reply = Reply {

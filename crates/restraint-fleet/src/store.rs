@@ -1,7 +1,7 @@
 //! What a process asks of the place where the bucket is kept.
 
 /// Levels are in millionths of a token, as in the core's bucket.
-pub(crate) const TOKEN: f64 = 1e6;
+pub(crate) const TOKEN: f64 = restraint_core::budget::TOKEN as f64;
 
 /// Everything that one process has to say, settled in one atomic step.
 #[derive(Clone, Copy, Debug, Default)]

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use restraint::policy::BudgetPolicy;
 use restraint_core::Moment;
-use restraint_core::budget::{Bucket, Purpose};
+use restraint_core::budget::{Bucket, Purpose, earning};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::store::{Reply, Request, Store, TOKEN};
+use crate::store::{Reply, Request, Store};
 
 /// The longest that a retry, or an exchange, waits for the store.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(250);
@@ -67,7 +67,7 @@ impl Shared {
             is_down: AtomicBool::new(false),
             available: AtomicU64::new(Self::UNKNOWN),
             allowance: Bucket::restore(&local, (0, Moment::ZERO)),
-            earning: (policy.ratio * TOKEN).round() as u64,
+            earning: earning(policy),
         }
     }
 

@@ -103,7 +103,7 @@ impl Error {
     }
 
     /// A failure that came as a response, or while one was being read.
-    #[cfg(feature = "reqwest")]
+    #[cfg(any(feature = "grpc", feature = "reqwest"))]
     pub(crate) fn of_response(report: Report, source: Option<BoxError>) -> Self {
         let outcome = Outcome::failure(report.class().unwrap_or(Class::Unknown));
         Self::reported(report, Origin::of(&outcome), None, source)

@@ -6,7 +6,12 @@ use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::time::nanos;
 
 /// Levels are kept in millionths, so that ratios add up exactly.
-const TOKEN: u64 = 1_000_000;
+pub const TOKEN: u64 = 1_000_000;
+
+/// The millionths of a token that one success earns.
+pub fn earning(policy: &BudgetPolicy) -> u64 {
+    (policy.ratio * TOKEN as f64).round() as u64
+}
 
 /// Who is asking for a token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +44,7 @@ impl Bucket {
             refilled_at: AtomicU64::new(now.as_nanos()),
             capacity,
             reserve,
-            earning: (policy.ratio * TOKEN as f64).round() as u64,
+            earning: earning(policy),
             refill: policy.refill,
         }
     }

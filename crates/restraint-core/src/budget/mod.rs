@@ -4,7 +4,7 @@ mod bucket;
 
 use std::sync::Arc;
 
-pub use bucket::{Bucket, Purpose};
+pub use bucket::{Bucket, Purpose, TOKEN, earning};
 
 use crate::policy::BudgetPolicy;
 use crate::{Keyed, Moment, Slot};

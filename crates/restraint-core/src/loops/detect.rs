@@ -16,22 +16,17 @@ pub(super) fn after_step(window: &Window, settings: &Settings) -> Option<Alarm> 
     let newest = window.0.back().filter(|newest| !newest.action.is_poll())?;
     let lap = Lap::find(window);
     let repeats = |since| window.back_to(since).filter(|old| old.repeats(newest));
-    let stale = |since| {
-        window
-            .newest_first()
-            .take_while(move |old| old.novelty < since)
-    };
     let circling = circling(window);
-    let known_results = stale(Novelty::Result).count();
+    let known_results = window.since(Novelty::Result).count();
 
     let in_circles = || {
-        let steps = steps_of(stale(Novelty::Step));
-        let what = quote(stale(Novelty::Step));
+        let steps = steps_of(window.since(Novelty::Step));
+        let what = quote(window.since(Novelty::Step));
         let text = format!("Nothing new came of {}: {what}.", name_steps(&steps));
         Finding::new(Rule::NothingNew, newest.step, steps, text)
     };
     let nothing_learned = || {
-        let steps = steps_of(stale(Novelty::Result));
+        let steps = steps_of(window.since(Novelty::Result));
         let text = format!(
             "No new result came of {}. Last, {newest}.",
             name_steps(&steps)
@@ -177,10 +172,7 @@ fn lately<'a>(
 /// One pass over known steps, such as a list of checks after an edit, is not going round. Neither
 /// is a single return to a step, nor waiting on one.
 fn circling(window: &Window) -> usize {
-    let length = window
-        .newest_first()
-        .take_while(|entry| !entry.is_new())
-        .count();
+    let length = window.since(Novelty::Step).count();
     let (start, end) = (window.0.len() - length, window.0.len());
     let comes_round = |&at: &usize| {
         let (entry, previous) = (&window.0[at], &window.0[at - 1]);
@@ -210,10 +202,7 @@ struct Lap {
 impl Lap {
     /// The cycle that reaches furthest back, by its shortest period.
     fn find(window: &Window) -> Option<Self> {
-        let stale = window
-            .newest_first()
-            .take_while(|entry| !entry.is_new())
-            .count();
+        let stale = window.since(Novelty::Step).count();
         let mut best: Option<Self> = None;
         for period in 1..=stale {
             let pairs = window

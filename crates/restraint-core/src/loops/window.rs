@@ -90,13 +90,15 @@ impl Window {
         self.0.iter().rev()
     }
 
+    /// The steps after the last that reached `novelty`, newest first.
+    pub(super) fn since(&self, novelty: Novelty) -> impl Iterator<Item = &Entry> + Clone {
+        self.newest_first()
+            .take_while(move |entry| entry.novelty < novelty)
+    }
+
     /// The steps from the newest back to the last that reached `novelty`, that one included.
     pub(super) fn back_to(&self, novelty: Novelty) -> impl Iterator<Item = &Entry> + Clone {
-        let after = self
-            .newest_first()
-            .take_while(|entry| entry.novelty < novelty)
-            .count();
-        self.newest_first().take(after + 1)
+        self.newest_first().take(self.since(novelty).count() + 1)
     }
 
     /// How much `entry` would add.

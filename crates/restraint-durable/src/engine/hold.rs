@@ -15,7 +15,6 @@ use super::dispatch::dispatch;
 use super::moves::{Facts, Move};
 use super::outcome::Answer;
 use crate::call::Ticket;
-use crate::plan::StepPlan;
 use crate::record::{Lease, draw_id};
 use crate::store::{Charge, Written};
 use crate::time::{Clock, millis};
@@ -23,7 +22,6 @@ use crate::{Run, RunError, Status, Timestamp};
 
 pub(super) struct Hold<'a> {
     engine: &'a Engine,
-    steps: Vec<&'a StepPlan>,
     /// The run as last written or read.
     run: Arc<Run>,
     lease: Lease,
@@ -47,10 +45,9 @@ impl<'a> Hold<'a> {
         run: Run,
         clock: Clock,
         stop: Option<watch::Receiver<bool>>,
-    ) -> Result<Self, RunError> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             engine,
-            steps: engine.plan.steps_of(&run)?,
             run: Arc::new(run),
             lease: Lease {
                 owner: draw_id(),
@@ -60,7 +57,7 @@ impl<'a> Hold<'a> {
             renewed: watch::Sender::new(Instant::now()),
             quiet_since: clock.now(),
             stop,
-        })
+        }
     }
 
     /// Takes the run, provided that it is still as it was read, and works until it lets go.
@@ -73,7 +70,8 @@ impl<'a> Hold<'a> {
     }
 
     async fn work(&mut self) -> Result<(), Parting> {
-        let (plan, steps) = (&*self.engine.plan, self.steps.clone());
+        let plan = &*self.engine.plan;
+        let steps = plan.steps_of(&self.run).map_err(Parting::Error)?;
         let mut last = None;
         loop {
             let next = self.commit(|run, facts| {

@@ -46,7 +46,7 @@ impl Engine {
             };
             let seen = (run.nonce, run.version);
             run = if wait.is_zero() {
-                Hold::new(self, run, clock, None)?.drive().await?
+                Hold::new(self, run, clock, None).drive().await?
             } else {
                 // Look often at a run that may end soon, and seldom at one with long to wait.
                 let often = (self.plan.lease / 20).min(Duration::from_millis(250));
@@ -76,7 +76,7 @@ impl Engine {
         if !run.status.is_ended() {
             let mut clock = self.store.clock;
             clock.catch_up(run.updated);
-            run = Hold::new(self, run, clock, Some(stop))?.drive().await?;
+            run = Hold::new(self, run, clock, Some(stop)).drive().await?;
         }
         if run.status.is_ended() {
             self.tell(&run).await?;

@@ -198,6 +198,12 @@ impl Run {
         self.steps.iter().filter(|step| step.undoes.is_none())
     }
 
+    /// The index of the step whose result is the run's.
+    pub(crate) fn result_step(&self) -> Option<usize> {
+        let gives_result = |step: &StepRecord| step.undoes.is_none() && step.kind != Kind::Verify;
+        self.steps.iter().rposition(gives_result)
+    }
+
     pub(crate) fn compensation_of(&self, step: &StepRecord) -> Option<&StepRecord> {
         let undoes_it = |other: &&StepRecord| other.undoes.as_ref() == Some(&step.name);
         self.steps.iter().find(undoes_it)

@@ -7,8 +7,8 @@ use std::task::Poll;
 
 use restraint_core::budget::Bucket;
 
-use super::{Below, Context};
-use crate::lock;
+use super::{Below, Context, frame};
+use crate::{Report, lock};
 
 type Signal = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
@@ -55,7 +55,7 @@ impl Context {
         })
     }
 
-    pub(super) fn mailbox(&self) -> Option<&Mutex<Below>> {
+    pub(crate) fn mailbox(&self) -> Option<&Mutex<Below>> {
         self.nodes().find_map(|node| node.mailbox.as_ref())
     }
 
@@ -65,6 +65,13 @@ impl Context {
         self.mailbox()
             .map(|mailbox| lock(mailbox).merge(below))
             .is_some()
+    }
+
+    /// Reports to the enclosing attempt or handler, or else to the request that this context came from.
+    pub(crate) fn tell(&self, report: Report) {
+        if !frame::publish(report.into()) {
+            self.post(report.into());
+        }
     }
 
     #[inline(never)]

@@ -428,10 +428,7 @@ pub(super) fn dropped(
     }
     let report = ledger.give_up(Stop::Cancelled);
     if engine.retries && report.class() == Some(Class::Ambiguous) {
-        let report = ledger.give_up(Stop::Ambiguous).into();
-        if !frame::publish(report) {
-            context.post(report);
-        }
+        context.tell(ledger.give_up(Stop::Ambiguous));
     }
     engine.telemetry.finished(
         engine,

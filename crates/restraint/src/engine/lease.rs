@@ -177,9 +177,7 @@ impl Lease {
 
     /// What has been reported to a server's request by the calls that its body made.
     pub(crate) fn below(&self) -> Option<Report> {
-        let mut frame = crate::context::frame::Frame::new(self.terms.context.clone());
-        frame.adopt_mailbox();
-        let below = frame.collect();
+        let below = *lock(self.terms.context.mailbox()?);
         (!below.is_nothing()).then(|| below.report())
     }
 }

@@ -7,7 +7,6 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE};
 use http_body::{Body, Frame, SizeHint};
 use tokio::task::JoinHandle;
 
-use super::ending::announce;
 use super::status::STATUS;
 use crate::http::body::Reply;
 use crate::{BoxError, Error, Report};
@@ -65,10 +64,9 @@ impl<B> ResponseBody<B> {
             Ok(panic) => std::panic::resume_unwind(panic),
             Err(shut_down) => shut_down,
         })?;
-        let Reply { head, body } =
-            result.inspect_err(|error| announce(&context, error.report()))?;
+        let Reply { head, body } = result.inspect_err(|error| context.tell(error.report()))?;
         if let Some(report) = head.extensions.get::<Report>() {
-            announce(&context, *report);
+            context.tell(*report);
         }
         let mut headers = head.headers;
         for name in [CONTENT_LENGTH, CONTENT_TYPE, DATE] {

@@ -6,12 +6,11 @@ use restraint_core::retry::{Ledger, Room};
 
 use super::judge::Judge;
 use super::{PREVIOUS_ATTEMPTS, report, status};
-use crate::context::frame;
 use crate::engine::Lease;
 use crate::error::{Origin, find};
 use crate::http::body::{End, Ending};
 use crate::http::transport::is_callers_doing;
-use crate::{BoxError, Class, Context, Effect, Error, Report, Stop};
+use crate::{BoxError, Class, Effect, Error, Report, Stop};
 
 pub(super) struct ClientEnding {
     pub(super) judge: Judge,
@@ -64,7 +63,7 @@ impl ClientEnding {
         let report = report
             .with_final(report.is_final() || failure.is_final)
             .with_retry_after(failure.retry_after);
-        announce(lease.context(), report);
+        lease.context().tell(report);
         report
     }
 
@@ -116,12 +115,5 @@ impl Ending for ClientEnding {
                 Err(self.error(lease, transient, error.report().stop(), None))
             }
         }
-    }
-}
-
-/// Tells the attempt or handler that is reading the response, or else the call's own request.
-pub(super) fn announce(context: &Context, report: Report) {
-    if !frame::publish(report.into()) {
-        context.post(report.into());
     }
 }

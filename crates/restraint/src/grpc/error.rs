@@ -6,7 +6,6 @@ use std::sync::Arc;
 use h2::Reason;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
-use restraint_core::Outcome;
 use tonic::{Code, Status, TimeoutExpired};
 
 use super::{MEDIA_TYPE, ReportExt, report, status};
@@ -107,8 +106,7 @@ impl From<Status> for Error {
         if report.effect() == Effect::None && find::<Self>(&status).is_none() {
             report = report.with_effect(Effect::Unknown);
         }
-        let outcome = Outcome::failure(report.class().unwrap_or(Class::Unknown));
-        Self::reported(report, Origin::of(&outcome), None, Some(status.into()))
+        Self::of_response(report, Some(status.into()))
     }
 }
 

@@ -112,9 +112,8 @@ pub(super) fn of_http(status: StatusCode) -> Status {
     )
 }
 
-/// Makes received fields fit for tonic, which panics on details that are not base64, and returns
-/// their code.
-pub(crate) fn repair(fields: &mut HeaderMap) -> Code {
+/// Makes received fields fit for tonic, which panics on details that are not base64.
+pub(crate) fn repair(fields: &mut HeaderMap) {
     if fields
         .get(DETAILS)
         .is_some_and(|details| BASE64.decode(details).is_err())
@@ -122,15 +121,9 @@ pub(crate) fn repair(fields: &mut HeaderMap) -> Code {
         fields.remove(DETAILS);
     }
     match code(fields) {
-        Some(Code::DeadlineExceeded) => {
-            set_code(fields, Code::DeadlineExceeded);
-            Code::DeadlineExceeded
-        }
-        Some(code) => code,
-        None => {
-            write(fields, &of_http(StatusCode::OK));
-            Code::Unknown
-        }
+        Some(Code::DeadlineExceeded) => set_code(fields, Code::DeadlineExceeded),
+        Some(_) => {}
+        None => write(fields, &of_http(StatusCode::OK)),
     }
 }
 
