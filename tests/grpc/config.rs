@@ -351,3 +351,17 @@ async fn a_hedging_policy_races_a_slow_attempt_and_replaces_a_failed_one() {
     );
     assert_eq!(calls(&config, PUT, Code::Internal).await, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_seed_still_decides_the_backoff_under_a_config() {
+    let time_with = async |seed| {
+        let server = Echo::failing(99, Status::unavailable("no"));
+        let dependency = stock().seed(seed).build().unwrap();
+        let stub = configured(&dependency, &server, &with("initialBackoff", json!("0.9s")));
+        let start = Instant::now();
+        stub.get().await.unwrap_err();
+        start.elapsed()
+    };
+    assert_eq!(time_with(1).await, time_with(1).await);
+    assert_ne!(time_with(1).await, time_with(2).await);
+}

@@ -58,9 +58,11 @@ impl<K: Stages> Builder<K> {
             policy: engine.policy.clone(),
             classifiers: engine.classifiers.clone(),
             shared_budget: engine.shared_budget.clone(),
+            #[cfg(feature = "http")]
+            replay_memory: None,
+            seed: engine.seed,
             previous: Some(Arc::clone(engine)),
             extra,
-            ..Self::new()
         }
     }
 
@@ -169,6 +171,7 @@ impl<K: Stages> Builder<K> {
                 }
                 _ => crate::http::ReplayMemory::new(policy.replay_memory),
             }),
+            seed: self.seed,
             jitter: Mutex::new(SmallRng::seed_from_u64(
                 self.seed.unwrap_or_else(fresh_seed),
             )),

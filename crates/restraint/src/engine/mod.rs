@@ -70,6 +70,8 @@ pub struct Engine {
     pub(crate) telemetry: Arc<Telemetry>,
     #[cfg(feature = "http")]
     pub(crate) replay_memory: crate::http::ReplayMemory,
+    /// The user's seed, for engines that are built from this one.
+    pub(crate) seed: Option<u64>,
     pub(crate) jitter: Mutex<SmallRng>,
 }
 
