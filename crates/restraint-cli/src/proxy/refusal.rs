@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, VIA};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Version};
-use restraint::http::REPORT;
-use restraint::{Class, Error, Stop};
+use restraint::http::{REPORT, report_value};
+use restraint::{Class, Effect, Error, Report, Stop};
 
 use super::body::Stalled;
 use super::headers;
@@ -53,9 +53,8 @@ impl Refusal {
             status if status.is_client_error() => (Stop::NotRetryable, Class::Rejected),
             _ => (Stop::NotRetryable, Class::Permanent),
         };
-        let nonce = nonce.map_or(String::new(), |nonce| format!(", nonce={nonce}"));
-        let report = format!("attempts=0, stop={stop}, class={class}, effect=none{nonce}");
-        self.reported(is_grpc, HeaderValue::try_from(report).ok())
+        let report = Report::failure(0, stop, class, Effect::None);
+        self.reported(is_grpc, Some(report_value(report, nonce)))
     }
 
     pub(super) fn reported(self, is_grpc: bool, report: Option<HeaderValue>) -> Response<Bytes> {

@@ -58,7 +58,6 @@ settings! {
 
 impl Backoff {
     /// The delay after attempt number `attempt`, given a random `jitter` from 0 to 1.
-    #[doc(hidden)]
     pub fn delay(&self, attempt: u32, jitter: f64) -> Duration {
         let growth = self.multiplier.powf(attempt.saturating_sub(1).into());
         let share = 1.0 - self.jitter + self.jitter * jitter;

@@ -22,4 +22,4 @@ pub use body::ResponseBody;
 pub use call_header::{CALL, CallHeader};
 pub use client::{Client, ClientLayer};
 pub use replay::{ReplayMemory, RequestBody};
-pub use report_header::REPORT;
+pub use report_header::{REPORT, to_value as report_value};

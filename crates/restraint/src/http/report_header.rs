@@ -100,8 +100,10 @@ impl ReportHeader {
     }
 }
 
-/// Writes a report for the caller whose attempt carried `nonce`.
-pub(crate) fn to_value(report: Report, nonce: Option<u64>) -> HeaderValue {
+/// Writes the value of [`REPORT`] for the caller whose attempt carried `nonce`.
+///
+/// The server layer does this for you. It is public for proxies that refuse a request before that.
+pub fn to_value(report: Report, nonce: Option<u64>) -> HeaderValue {
     if report == Report::success(1) {
         return HeaderValue::from_static(FIRST_TRY);
     }
