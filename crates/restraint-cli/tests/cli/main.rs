@@ -3,4 +3,5 @@
 #![allow(clippy::unwrap_used)]
 
 mod loops;
+mod released;
 mod runs;

@@ -2,44 +2,17 @@
 
 use std::fs;
 
-use super::stores::{migrate_further, store_error};
+use super::stores::store_error;
 use super::support::*;
 use crate::store::sql::{Access, scalar};
 
 /// Written by release 0.1. It must never be written again.
-const VERSION_1: &[u8] = include_bytes!("version-1.sqlite");
+pub(super) const VERSION_1: &[u8] = include_bytes!("version-1.sqlite");
 
-fn holding(bytes: &[u8]) -> Site {
+pub(super) fn holding(bytes: &[u8]) -> Site {
     let site = Site::sqlite();
     fs::write(&site.location, bytes).unwrap();
     site
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_version_1_store_opens_and_its_runs_carry_on() {
-    let site = holding(VERSION_1);
-    let store = site.open().await;
-    let runs = store.list(Filter::default()).await.unwrap();
-    let statuses: Vec<_> = runs.iter().map(|run| (&*run.id, run.status)).collect();
-    let expected = [
-        ("stuck", Status::Escalated),
-        ("abandoned", Status::Running),
-        ("delayed", Status::Waiting),
-        ("paid", Status::Succeeded),
-    ];
-    assert_eq!(statuses[..4], expected);
-    assert_eq!(runs[0].changes[0].by, "ada");
-    assert_eq!(store.prunes().await.unwrap().len(), 1);
-
-    let bank = Bank::default();
-    for (id, attempts) in [("paid", 1), ("delayed", 2), ("abandoned", 2)] {
-        assert_eq!(bank.job(&store).run(id, &7).await.unwrap(), 7);
-        assert_eq!(store.load(id).await.unwrap().attempts(), attempts);
-    }
-    assert_eq!(bank.tally(), (2, 2));
-    migrate_further(&site, "CREATE TABLE restraint_more (id TEXT)")
-        .await
-        .unwrap();
 }
 
 #[tokio::test]

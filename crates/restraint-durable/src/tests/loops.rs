@@ -18,7 +18,7 @@ on_both_stores!(
 
 /// Visits rooms in turn, round a ring of them, until it has made 20 moves.
 #[derive(Serialize, Deserialize)]
-struct Patrol {
+pub(super) struct Patrol {
     rooms: u32,
     moves: u32,
     warnings: u32,

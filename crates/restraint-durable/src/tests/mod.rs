@@ -33,6 +33,8 @@ mod polling;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod reconciling;
+#[cfg(feature = "loops")]
+mod released;
 mod remedies;
 mod restarts;
 mod serving;

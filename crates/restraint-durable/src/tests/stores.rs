@@ -42,7 +42,7 @@ async fn a_store_that_does_not_exist_is_not_created_for_a_reader(site: Site) {
     }
 }
 
-pub(super) async fn migrate_further(site: &Site, next: &'static str) -> Result<(), StoreError> {
+async fn migrate_further(site: &Site, next: &'static str) -> Result<(), StoreError> {
     site.connect(move |db| migrate(db, &[MIGRATIONS, &[next]].concat(), false))
         .await
 }

@@ -144,6 +144,22 @@ fn the_first_stored_form_still_opens_and_means_the_same() {
 }
 
 #[test]
+fn a_run_in_the_first_stored_form_carries_on() {
+    let mut run = Run::with(unlimited().tokens(20_000));
+    run.guard = Guard::resume(run.policy.clone(), serde_json::from_str(VERSION_1).unwrap());
+    assert_eq!(run.stopped_by(), (Rule::Budget(Budget::Tokens), 7));
+
+    run.guard.reopen();
+    assert_eq!(run.guard.adopt_unfinished(), [6]);
+    run.record(6, Outcome::success("green")).unwrap();
+    assert_eq!(run.play("A"), ".");
+    // This would fit the budget if what was spent before had been forgotten.
+    let large = Proposal::new("big").estimate(Cost::from_tokens(11_000));
+    assert!(run.propose(large).is_err());
+    assert_eq!(run.stopped_by(), (Rule::Budget(Budget::Tokens), 9));
+}
+
+#[test]
 fn a_newer_or_damaged_state_is_an_error() {
     let read = |text: &str| {
         serde_json::from_str::<GuardState>(text)

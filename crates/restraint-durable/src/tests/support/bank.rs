@@ -57,6 +57,13 @@ impl Bank {
         self.0.lock().unwrap()
     }
 
+    /// Enters a payment that was made before the test began.
+    #[cfg(feature = "loops")]
+    pub(crate) fn has_paid(&self, key: String) {
+        let (at, token) = (Instant::now(), 0);
+        self.enter(Request { at, key, token });
+    }
+
     /// How often it was asked to pay, and how often it paid.
     pub(crate) fn tally(&self) -> (usize, usize) {
         let books = self.books();
