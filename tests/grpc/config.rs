@@ -1,11 +1,13 @@
 //! Service configs, by gRFC A6.
 
-use restraint::Dependency;
+use hyper_util::rt::TokioExecutor;
 use restraint::grpc::{InvalidServiceConfig, ReportExt};
-use restraint_tests::{ms, secs};
+use restraint::{BreakerLayer, Dependency};
+use restraint_tests::{ms, secs, serve_raw};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
+use tower::{Layer, ServiceExt};
 
 use crate::rpc::*;
 
@@ -202,6 +204,49 @@ async fn a_retry_policy_makes_its_methods_repeatable_for_its_codes_alone() {
         (Code::DeadlineExceeded, 1),
     ] {
         assert_eq!(calls(&config, PUT, code).await, expected, "{code:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_attempt_that_times_out_is_retried_only_if_its_code_is_listed() {
+    for (listed, attempts) in [("RESOURCE_EXHAUSTED", 1), ("DEADLINE_EXCEEDED", 4)] {
+        // It never answers, not even to say that the attempt's `grpc-timeout` has passed.
+        let silent = serve_raw(async |mut socket| {
+            tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
+        });
+        let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .http2_only(true)
+            .build_http::<tonic::body::Body>();
+        let uri: http::Uri = format!("{}{PUT}", silent.await).parse().unwrap();
+        let transport = transport.map_request(move |mut request: http::Request<_>| {
+            *request.uri_mut() = uri.clone();
+            request
+        });
+        let dependency = stock().attempt_timeout(ms(100)).build().unwrap();
+        let config = with("retryableStatusCodes", json!([listed])).to_string();
+        let client = dependency.grpc(transport).service_config(&config).unwrap();
+        let status = Stub::new(client).put().await.unwrap_err();
+        assert_eq!(
+            (status.code(), status.report().unwrap().attempts()),
+            (Code::DeadlineExceeded, attempts)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_connection_lost_under_an_inner_layer_is_retried_only_if_its_code_is_listed() {
+    for (listed, attempts) in [("RESOURCE_EXHAUSTED", 1), ("UNAVAILABLE", 4)] {
+        let closing = serve_raw(async |socket| {
+            let mut connection = h2::server::handshake(socket).await.unwrap();
+            connection.accept().await.map(drop)
+        });
+        let breaker = BreakerLayer::builder().build().unwrap().grpc_layer();
+        let transport = breaker.layer(channel(&closing.await));
+        let config = with("retryableStatusCodes", json!([listed])).to_string();
+        let client = stock().build().unwrap().grpc(transport);
+        let stub = Stub::new(client.service_config(&config).unwrap());
+        let status = stub.put().await.unwrap_err();
+        assert_eq!(status.report().unwrap().attempts(), attempts, "{status:?}");
     }
 }
 

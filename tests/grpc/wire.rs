@@ -7,7 +7,7 @@ use bytes::Bytes;
 use h2::Reason;
 use h2::server::SendResponse;
 use restraint::grpc::ReportExt;
-use restraint::{Context, Effect};
+use restraint::{Builder, Context, Dependency, Effect};
 use restraint_tests::{Counter, ms, secs, serve_raw};
 use tokio::sync::Notify;
 use tonic::{Code, Request};
@@ -126,6 +126,13 @@ async fn timeouts_are_encoded_in_eight_digits_rounded_down() {
 async fn raw(
     respond: impl Fn(usize, SendResponse<Bytes>) + Clone + Send + 'static,
 ) -> (Stub, Counter) {
+    raw_with(stock(), respond).await
+}
+
+async fn raw_with(
+    dependency: Builder<Dependency>,
+    respond: impl Fn(usize, SendResponse<Bytes>) + Clone + Send + 'static,
+) -> (Stub, Counter) {
     let streams = Counter::default();
     let counter = streams.clone();
     let url = serve_raw(move |socket| {
@@ -141,7 +148,7 @@ async fn raw(
         }
     });
     (
-        Stub::of(&stock().build().unwrap(), channel(&url.await)),
+        Stub::of(&dependency.build().unwrap(), channel(&url.await)),
         streams,
     )
 }
@@ -219,26 +226,25 @@ async fn a_reset_gets_the_standard_code() {
     {
         let (stub, _) = raw(move |_, mut sender| sender.send_reset(reason)).await;
         let status = stub.put().await.unwrap_err();
-        let effect = if reason == Reason::REFUSED_STREAM {
-            Effect::None
-        } else {
-            Effect::Unknown
-        };
         assert_eq!(
             (status.code(), status.report().unwrap().effect()),
-            (code, effect),
+            (code, Effect::Unknown),
             "{reason:?}"
         );
     }
 }
 
 #[tokio::test]
-async fn a_refused_stream_is_resent_for_free() {
-    let (stub, streams) = raw(|stream, mut sender| match stream {
-        1 => sender.send_reset(Reason::REFUSED_STREAM),
-        _ => drop(sender.send_response(head(200, &[("grpc-status", "5")]), true)),
-    })
-    .await;
+async fn a_refused_stream_is_resent_for_free_if_refusals_are_trusted() {
+    let (stub, streams) =
+        raw_with(
+            stock().trust_refused_streams(true),
+            |stream, mut sender| match stream {
+                1 => sender.send_reset(Reason::REFUSED_STREAM),
+                _ => drop(sender.send_response(head(200, &[("grpc-status", "5")]), true)),
+            },
+        )
+        .await;
     let status = stub.put().await.unwrap_err();
     assert_eq!(
         (
@@ -254,7 +260,7 @@ async fn a_refused_stream_is_resent_for_free() {
 async fn resetting(data: &'static [u8], reason: Reason) -> (Stub, Counter, Arc<Notify>) {
     let reset = Arc::new(Notify::new());
     let told = Arc::clone(&reset);
-    let (stub, streams) = raw(move |_, mut sender| {
+    let (stub, streams) = raw_with(stock().trust_refused_streams(true), move |_, mut sender| {
         let (mut body, told) = (
             sender.send_response(head(200, &[]), false).unwrap(),
             Arc::clone(&told),

@@ -10,7 +10,7 @@ use restraint::policy::{BreakerPolicy, BudgetPolicy};
 
 use super::*;
 
-fn http2(form: Form, policy: Policy) -> HttpStack {
+pub(crate) fn http2(form: Form, policy: Policy) -> HttpStack {
     form.http(
         policy,
         Client::builder(TokioExecutor::new())
@@ -21,7 +21,7 @@ fn http2(form: Form, policy: Policy) -> HttpStack {
 
 /// Resets the streams whose number `refuses` picks, and answers the others. Returns the counts of
 /// both together, and of those answered.
-async fn resetting(
+pub(crate) async fn resetting(
     reason: h2::Reason,
     refuses: impl Fn(usize) -> bool + Send + Sync + 'static,
 ) -> (String, Counter, Counter) {
@@ -62,6 +62,7 @@ async fn refused_streams_are_resent_once_for_free() {
         })
         .await;
         let strict = quick()
+            .trust_refused_streams(true)
             .attempts(1)
             .breaker(BreakerPolicy::default().consecutive_failures(1));
         let stack = http2(
@@ -92,7 +93,8 @@ async fn further_refusals_cost_attempts_and_other_resets_prove_nothing() {
             (h2::Reason::NO_ERROR, 1, Effect::Unknown),
         ] {
             let (url, streams, _) = resetting(reason, |_| true).await;
-            let report = report(&http2(form, quick()).send("POST", &url, "pay").await);
+            let stack = http2(form, quick().trust_refused_streams(true));
+            let report = report(&stack.send("POST", &url, "pay").await);
             assert_eq!(
                 (streams.get(), report.effect()),
                 (sends, effect),
@@ -100,6 +102,43 @@ async fn further_refusals_cost_attempts_and_other_resets_prove_nothing() {
             );
         }
     }
+}
+
+#[tokio::test]
+async fn by_default_a_refused_write_is_in_doubt_and_a_refused_read_is_resent_for_free() {
+    for form in FORMS {
+        let (url, streams, _) = resetting(h2::Reason::REFUSED_STREAM, |stream| stream < 3).await;
+        let write = report(&http2(form, quick()).send("POST", &url, "pay").await);
+        assert_eq!(
+            (streams.get(), write.class(), write.effect()),
+            (1, Some(Class::Ambiguous), Effect::Unknown)
+        );
+        let once = http2(form, quick().attempts(1));
+        assert_eq!(
+            report(&once.send("PUT", &url, "pay").await),
+            Report::success(1)
+        );
+        assert_eq!(streams.get(), 3);
+    }
+}
+
+#[tokio::test]
+async fn trust_in_refused_streams_reaches_through_a_balancer() {
+    use restraint::balance::{Balancer, Upstream};
+
+    let (url, streams, _) = resetting(h2::Reason::REFUSED_STREAM, |stream| stream == 1).await;
+    let transport = Client::builder(TokioExecutor::new())
+        .http2_only(true)
+        .build_http();
+    let upstream = Upstream::new(restraint::BreakerLayer::builder().build().unwrap());
+    let bank = Dependency::builder("bank")
+        .trust_refused_streams(true)
+        .build()
+        .unwrap();
+    let request = http::Request::post(url).body(Body::from("pay")).unwrap();
+    let client = bank.http(Balancer::new([upstream.http(transport)]));
+    assert_eq!(client.send(request).await.unwrap().status(), 200);
+    assert_eq!(streams.get(), 2);
 }
 
 /// Answers the first stream of each connection with a GOAWAY that names `last_stream`, and hangs up.
@@ -126,16 +165,77 @@ async fn going_away(last_stream: u8) -> (String, Counter) {
 }
 
 #[tokio::test]
-async fn a_goaway_proves_no_effect_only_for_streams_above_its_last() {
-    for (last_stream, sends, effect) in [(0, 2, Effect::None), (1, 1, Effect::Unknown)] {
+async fn hypers_goaway_error_is_no_proof_since_it_hides_whether_the_request_left() {
+    for last_stream in [0, 1] {
         let (url, requests) = going_away(last_stream).await;
-        let report = report(
-            &http2(Form::Fused, quick().attempts(1))
-                .send("POST", &url, "pay!!")
-                .await,
+        let stack = http2(Form::Fused, quick().trust_refused_streams(true));
+        let report = report(&stack.send("POST", &url, "pay!!").await);
+        assert_eq!((requests.get(), report.effect()), (1, Effect::Unknown));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_server_that_keeps_draining_gets_no_write_twice() {
+    let applied = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let noted = Arc::clone(&applied);
+    let url = serve_raw(move |socket| {
+        let applied = Arc::clone(&noted);
+        async move {
+            socket.set_nodelay(true).unwrap();
+            let mut connection = h2::server::handshake(socket).await?;
+            while let Some((request, mut respond)) = connection.accept().await.transpose()? {
+                let mut applied = applied.lock().unwrap();
+                applied.push(request.uri().path().to_owned());
+                drop(respond.send_response(Response::new(()), true));
+                if applied.len() % 3 == 0 {
+                    connection.graceful_shutdown();
+                }
+            }
+            Ok::<_, h2::Error>(())
+        }
+    })
+    .await;
+    let stack = http2(Form::Fused, quick().breaker(None));
+    let post_many = async |caller: usize| {
+        for number in 0..100 {
+            let path = format!("/{caller}/{number}");
+            let result = stack.send("POST", &format!("{url}{path}"), ()).await;
+            let times = applied
+                .lock()
+                .unwrap()
+                .iter()
+                .filter(|seen| **seen == path)
+                .count();
+            match report(&result).effect() {
+                Effect::None => assert_eq!(times, 0),
+                Effect::Applied => assert_eq!(times, 1),
+                _ => assert!(times <= 1),
+            }
+        }
+    };
+    join_all((0..8).map(post_many)).await;
+    let mut applied = applied.lock().unwrap();
+    applied.sort();
+    assert!(applied.len() >= 100 && applied.windows(2).all(|pair| pair[0] != pair[1]));
+}
+
+#[tokio::test]
+async fn a_transport_that_knows_can_prove_that_a_request_was_not_processed() {
+    for form in FORMS {
+        let sends = Counter::default();
+        let counted = sends.clone();
+        let transport = tower::service_fn(move |_| {
+            std::future::ready(match counted.hit() {
+                1 => Err(restraint::http::NotProcessed::new("above the last stream")),
+                _ => Ok(Response::new(Body::empty())),
+            })
+        });
+        let stack = form.http(quick().attempts(1), transport);
+        assert_eq!(
+            report(&stack.send("POST", "/", "pay").await),
+            Report::success(1)
         );
-        assert_eq!(report.effect(), effect);
-        assert!((1..=sends).contains(&requests.get()));
+        assert_eq!(sends.get(), 2);
     }
 }
 
@@ -158,6 +258,7 @@ async fn reqwests_own_resends_are_off() {
     assert_eq!(streams.take(), 3);
     let client = Dependency::builder("bank")
         .attempts(1)
+        .trust_refused_streams(true)
         .build()
         .unwrap()
         .reqwest(builder())

@@ -4,6 +4,7 @@
 mod chains;
 mod effects;
 mod http2;
+mod server_errors;
 mod with_reqwest;
 
 use axum::Router;

@@ -19,6 +19,7 @@ mod latency;
 pub mod loops;
 mod outcome;
 mod pacer;
+pub mod path;
 pub mod policy;
 mod report;
 pub mod retry;

@@ -60,7 +60,7 @@ pub struct Outcome {
     pub is_final: bool,
     /// Whether the user's classifier vouched that a repeat is safe.
     pub safe_to_repeat: bool,
-    /// Whether the peer refused the stream without reading it.
+    /// Whether the peer says that it turned the request away unread. Only `effect` is proof of that.
     pub unread: bool,
 }
 

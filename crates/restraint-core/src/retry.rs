@@ -143,7 +143,8 @@ impl Ledger {
         room: Room,
         jitter: impl FnOnce() -> f64,
     ) -> Next {
-        if failure.unread && !failure.is_final && room.replayable && !self.resent_for_free {
+        let may_resend = !failure.is_final && !self.in_doubt && room.replayable;
+        if failure.unread && may_resend && !self.resent_for_free {
             self.resent_for_free = true;
             self.sent = self.sent.saturating_sub(1);
             self.charged = self.charged.saturating_sub(1);
@@ -241,5 +242,17 @@ impl Ledger {
             self.class.unwrap_or(Class::Transient),
             self.effect,
         )
+    }
+}
+
+/// The report of a hop that only relays, and that gave up on the dependency's `answer`.
+///
+/// If it stopped because it can't know whether a repeat is safe, or can't wait as long as it was
+/// asked to, then its caller is the better judge. The failure is final only if it was so below.
+pub fn relayed(report: Report, answer: &Outcome) -> Report {
+    match report.stop() {
+        Some(Stop::Ambiguous) => report.with_final(answer.is_final),
+        Some(Stop::Pushback) if report.attempts() == 1 => report.with_final(answer.is_final),
+        _ => report,
     }
 }

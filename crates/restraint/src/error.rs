@@ -6,13 +6,18 @@ use restraint_core::{Health, Outcome};
 
 use crate::{Class, Effect, Report, Stop, Verdict};
 
+/// How many of an error's sources are searched, in case they form a cycle.
+const MAX_CHAIN_LEN: usize = 32;
+
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// A call that failed, whatever the layers and their order.
 ///
 /// Act on its [`report`](Self::report). The last real failure, if there was one, is its
-/// [`source`](StdError::source).
+/// [`source`](StdError::source). For a refused HTTP/2 stream the source is only a description, since
+/// a hyper server that found the refusal there would repeat it to its own caller.
+/// [`find`](Self::find) and [`into_source`](Self::into_source) still reach the real error.
 #[derive(Debug)]
 pub struct Error {
     report: Report,
@@ -83,7 +88,7 @@ impl Error {
             report,
             origin: Origin::Declared,
             dependency: None,
-            source: Some(source.into()),
+            source: Some(hide_refusal(source.into())),
         }
     }
 
@@ -98,7 +103,7 @@ impl Error {
             report,
             origin,
             dependency,
-            source,
+            source: source.map(hide_refusal),
         }
     }
 
@@ -131,7 +136,10 @@ impl Error {
 
     /// The last real failure, if there was one.
     pub fn into_source(self) -> Option<BoxError> {
-        self.source
+        self.source.map(|source| match source.downcast::<Opaque>() {
+            Ok(opaque) => opaque.0,
+            Err(source) => source,
+        })
     }
 
     /// The attempt that this error ended, as an enclosing layer should count it.
@@ -210,16 +218,72 @@ impl fmt::Display for TimedOut {
 
 impl StdError for TimedOut {}
 
-/// An error and its sources, at most 32, in case the chain is a cycle.
+/// An error whose sources are hidden from everything but [`chain`].
+///
+/// When a service or a body fails, hyper's server resets the stream with the code of any
+/// `h2::Error` among the sources. That passes off another server's word as this one's.
+#[derive(Debug)]
+pub(crate) struct Opaque(pub(crate) BoxError);
+
+impl fmt::Display for Opaque {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        for cause in visible_chain(&*self.0).skip(1) {
+            write!(f, ": {cause}")?;
+        }
+        Ok(())
+    }
+}
+
+impl StdError for Opaque {}
+
+/// Keeps a server that passes this error on from telling its caller to send the request again.
+pub(crate) fn hide_refusal(error: BoxError) -> BoxError {
+    if invites_resend(&*error) {
+        Box::new(Opaque(error))
+    } else {
+        error
+    }
+}
+
+/// Whether hyper would turn this error into a reset after which clients resend even a write.
+#[cfg(feature = "hyper")]
+pub(crate) fn invites_resend(error: &(dyn StdError + 'static)) -> bool {
+    use h2::Reason;
+
+    visible_chain(error)
+        .filter_map(|cause| cause.downcast_ref::<h2::Error>()?.reason())
+        .any(|reason| matches!(reason, Reason::REFUSED_STREAM | Reason::HTTP_1_1_REQUIRED))
+}
+
+#[cfg(not(feature = "hyper"))]
+pub(crate) fn invites_resend(_: &(dyn StdError + 'static)) -> bool {
+    false
+}
+
+/// An error and its sources as other crates see them.
+fn visible_chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source()).take(MAX_CHAIN_LEN)
+}
+
+/// An error and all its sources.
 pub(crate) fn chain<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    let next = |error: &&'a (dyn StdError + 'static)| match error.downcast_ref::<std::io::Error>() {
+    std::iter::successors(Some(error), |error| wrapped_by(*error)).take(MAX_CHAIN_LEN)
+}
+
+fn wrapped_by<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
+    if let Some(io) = error.downcast_ref::<std::io::Error>() {
         // Its `source` skips the error that it wraps.
-        Some(io) => io.get_ref().map(|inner| inner as _),
-        None => (*error).source(),
-    };
-    std::iter::successors(Some(error), next).take(32)
+        return io.get_ref().map(|inner| inner as _);
+    }
+    match error.downcast_ref::<Opaque>() {
+        Some(Opaque(inner)) => Some(&**inner),
+        None => error.source(),
+    }
 }
 
 pub(crate) fn find<'a, E: StdError + 'static>(

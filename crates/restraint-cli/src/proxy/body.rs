@@ -1,6 +1,5 @@
 //! The bodies on the client's side of the proxy.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,13 +18,15 @@ use tokio::time::Sleep;
 use super::access;
 use super::connection::Peer;
 use super::live::Enrolment;
+use super::refusal::Refusal;
+use super::upstream::UpstreamBody;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 /// An upstream's body inside its breaker, its dependency and the server layer.
 pub(super) type Relayed = Either<
-    ResponseBody<ResponseBody<ResponseBody<Incoming>>>,
-    ResponseBody<grpc::ResponseBody<grpc::ResponseBody<Incoming>>>,
+    ResponseBody<ResponseBody<ResponseBody<UpstreamBody>>>,
+    ResponseBody<grpc::ResponseBody<grpc::ResponseBody<UpstreamBody>>>,
 >;
 
 /// The body of a response that the proxy makes itself.
@@ -39,10 +40,6 @@ pub(super) struct Upload {
     patience: Option<Duration>,
     timer: Option<Pin<Box<Sleep>>>,
 }
-
-/// Why an [`Upload`] failed, if the client is still there.
-#[derive(Debug)]
-pub(super) struct Stalled;
 
 /// One request, from its headers to the end of its response.
 pub(super) struct Exchange {
@@ -81,7 +78,7 @@ impl Body for Upload {
         };
         let start = || Box::pin(tokio::time::sleep(patience));
         ready!(self.timer.get_or_insert_with(start).as_mut().poll(cx));
-        Poll::Ready(Some(Err(Stalled.into())))
+        Poll::Ready(Some(Err(Refusal::STALLED.into())))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -92,14 +89,6 @@ impl Body for Upload {
         self.body.size_hint()
     }
 }
-
-impl fmt::Display for Stalled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the client stopped sending its request")
-    }
-}
-
-impl std::error::Error for Stalled {}
 
 impl Exchange {
     pub(super) fn start(peer: Arc<Peer>, version: Version) -> Self {

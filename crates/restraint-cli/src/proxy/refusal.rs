@@ -6,7 +6,6 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, Version};
 use restraint::http::{REPORT, report_value};
 use restraint::{Class, Effect, Error, Report, Stop};
 
-use super::body::Stalled;
 use super::headers;
 use super::upstream::Unreachable;
 
@@ -34,6 +33,7 @@ macro_rules! refusals {
 
 refusals! {
     BROKEN_BODY: BAD_REQUEST, 13, "http_request_error", "The request's body broke off.";
+    CLIMBING: BAD_REQUEST, 13, "http_request_denied", "The path has a .. segment.";
     CODING: NOT_IMPLEMENTED, 12, "http_request_error", "The only transfer coding is chunked.";
     CONNECT: NOT_IMPLEMENTED, 12, "http_request_denied", "This is not a forward proxy.";
     CROWDED: SERVICE_UNAVAILABLE, 14, "connection_limit_reached", "Too many connections are open.";
@@ -78,6 +78,14 @@ impl Refusal {
     }
 }
 
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.detail)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
 /// RFC 9457 problem details.
 pub(super) fn problem(status: StatusCode, detail: &str) -> Response<Bytes> {
     let title = status.canonical_reason();
@@ -120,8 +128,8 @@ impl Cause {
 
     pub(super) fn of(error: &Error) -> Self {
         let report = error.report();
-        if error.find::<Stalled>().is_some() {
-            return Self::Client(Refusal::STALLED);
+        if let Some(refusal) = error.find::<Refusal>() {
+            return Self::Client(*refusal);
         }
         if report.class() == Some(Class::Rejected) {
             return Self::Client(Refusal::BROKEN_BODY);

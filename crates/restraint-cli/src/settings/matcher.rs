@@ -65,17 +65,8 @@ fn covers_host(pattern: &str, host: &str) -> bool {
     }
 }
 
-/// A path that climbs with `..` may end anywhere, so it is given no other path's policy.
 fn covers_path(root: &str, path: &str) -> bool {
-    let climbs = |segment: &str| {
-        let spellings = ["..", "%2e.", ".%2e", "%2e%2e"];
-        spellings.iter().any(|up| segment.eq_ignore_ascii_case(up))
-    };
-    let root = root.trim_end_matches('/');
-    root.is_empty()
-        || path.strip_prefix(root).is_some_and(|rest| {
-            rest.is_empty() || (rest.starts_with('/') && !rest.split('/').any(climbs))
-        })
+    restraint_core::path::covers(root.trim_end_matches('/'), path)
 }
 
 impl fmt::Display for Matcher {

@@ -125,6 +125,16 @@ async fn reports_come_up_through_an_application_that_forwards_one_header() {
 }
 
 #[tokio::test]
+async fn an_applications_own_write_in_doubt_stops_its_callers() {
+    let leaf = Upstream::answering(503);
+    let sidecar = Sidecar::start("restraint-call", leaf.address, "trusted = true").await;
+    let reply = send(sidecar.proxy.address(), "POST /", &[], "").await;
+    assert_eq!((sidecar.app.hits(), leaf.hits()), (1, 1));
+    assert!(reply.report().ends_with("final"), "{reply:?}");
+    assert_eq!(reply.header("x-should-retry"), "false");
+}
+
+#[tokio::test]
 async fn the_true_deadline_and_ownership_go_down_and_the_id_does_not() {
     for forwarded in ["restraint-call", "baggage"] {
         let leaf = Upstream::answering(503);

@@ -11,7 +11,7 @@ use crate::harness::*;
 use crate::tls::{issue, serving};
 use crate::upstream::{Upstream, reserve};
 
-fn python(script: &str) -> Command {
+pub(crate) fn python(script: &str) -> Command {
     let mut command = Command::new("python3");
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/proxy/fixtures");
     command.arg("-u").arg(fixtures.join(script));
@@ -27,7 +27,7 @@ async fn serve(command: &mut Command) -> (Child, std::net::SocketAddr) {
     (child, ([127, 0, 0, 1], port.parse().unwrap()).into())
 }
 
-async fn output(command: &mut Command) -> String {
+pub(crate) async fn output(command: &mut Command) -> String {
     let output = command.stderr(Stdio::inherit()).output().await.unwrap();
     assert!(
         output.status.success(),

@@ -49,7 +49,7 @@ async fn only_declared_methods_are_retried_and_by_one_hop() {
     let route = "[[listener.route]]\npath = '/shop.Stock/Get'\nrepeatable = true";
     let inner = Proxy::start(&one(upstream.address, route)).await;
     let outer = Proxy::start(&one(inner.address(), route)).await;
-    for (method, sends) in [("Get", 3), ("Take", 1)] {
+    for (method, sends, pushback) in [("Get", 3, "-1"), ("Take", 1, "")] {
         let before = upstream.hits();
         let reply = call(outer.address(), method, "20S").await;
         assert_eq!(
@@ -60,7 +60,7 @@ async fn only_declared_methods_are_retried_and_by_one_hop() {
             reply.report().starts_with(&format!("attempts={sends}")),
             "{reply:?}"
         );
-        assert_eq!(reply.header("grpc-retry-pushback-ms"), "-1");
+        assert_eq!(reply.header("grpc-retry-pushback-ms"), pushback);
     }
 }
 

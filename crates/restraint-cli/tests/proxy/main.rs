@@ -6,6 +6,7 @@
 mod admin;
 mod chains;
 mod command;
+mod effects;
 mod endurance;
 mod foreign;
 mod grpc;
@@ -14,5 +15,6 @@ mod lifecycle;
 mod limits;
 mod relaying;
 mod retries;
+mod sdks;
 mod tls;
 mod upstream;

@@ -54,6 +54,9 @@ settings! {
         idempotency_keys: bool = false,
         /// HTTP statuses that this dependency sends only when it has changed nothing.
         no_effect_statuses: Vec<u16> = Vec::new() => into,
+        /// Says that this dependency resets an HTTP/2 stream with `REFUSED_STREAM` only if it has
+        /// not processed the request. Off by default, since HAProxy also does so after forwarding one.
+        trust_refused_streams: bool = false,
         /// Response headers whose advice is ignored.
         distrust: Vec<Hint> = Vec::new() => into,
         /// Bytes of one request body that are kept for a retry. 64 KiB by default.

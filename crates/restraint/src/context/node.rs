@@ -22,6 +22,8 @@ pub(crate) struct Node {
     pub(crate) cancellation: Option<Box<dyn Cancellation>>,
     /// Where calls in other tasks leave their reports.
     pub(crate) mailbox: Option<Mutex<Below>>,
+    /// Set by a server: whether it only forwards its requests.
+    pub(crate) relay: Option<bool>,
 }
 
 /// Keeps tokio-util out of everything but one impl.
@@ -57,6 +59,11 @@ impl Context {
 
     pub(crate) fn mailbox(&self) -> Option<&Mutex<Below>> {
         self.nodes().find_map(|node| node.mailbox.as_ref())
+    }
+
+    /// Whether the nearest server only forwards its requests.
+    pub(crate) fn is_relay(&self) -> bool {
+        self.nodes().find_map(|node| node.relay).unwrap_or(false)
     }
 
     /// Leaves reports for the request that this context came from, and says whether there is one.

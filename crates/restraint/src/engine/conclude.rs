@@ -120,6 +120,12 @@ impl<X: Exchange> Core<'_, X> {
                 None,
             ),
         };
+        if let Some(error) = &source
+            && self.exchange.forbids_retry(&outcome, &**error)
+        {
+            outcome.is_final = true;
+            outcome.stop.get_or_insert(Stop::NotRetryable);
+        }
         self.account::<K>(flight, &mut outcome, false, now);
         if let Some(span) = flight.span.take() {
             telemetry::end_attempt(&span, &outcome, false);
@@ -208,6 +214,8 @@ impl<X: Exchange> Core<'_, X> {
             Next::Stop(report) => {
                 let report = if racing {
                     report.with_effect(report.effect().max(Effect::Unknown))
+                } else if result.is_ok() && self.course.context.is_relay() {
+                    restraint_core::retry::relayed(report, &outcome)
                 } else {
                     report
                 };

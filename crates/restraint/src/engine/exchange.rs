@@ -61,6 +61,11 @@ pub(crate) trait Exchange {
         None
     }
 
+    /// Whether the protocol forbids a retry after this error, whichever layer it came from.
+    fn forbids_retry(&self, _outcome: &Outcome, _error: &(dyn StdError + 'static)) -> bool {
+        false
+    }
+
     /// A failed response as an error, to stand in for it once it has been dropped.
     fn describe(_response: &Self::Response) -> BoxError {
         "the response was classified as a failure".into()

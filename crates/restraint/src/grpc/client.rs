@@ -67,7 +67,7 @@ impl<S, Up> Client<S, Dependency, Up> {
     /// Follows a standard gRPC service config, given as JSON, in place of any earlier one.
     ///
     /// Each `timeout`, `retryPolicy` and `hedgingPolicy` applies to the methods that it names, and
-    /// either policy declares them repeatable. All methods keep the dependency's breaker and limits.
+    /// either policy lets them be sent again, after the codes that it lists and no others. All methods keep the dependency's breaker and limits.
     /// They keep its budget too, unless `retryThrottling` gives this client and its clones their own.
     ///
     /// ```

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Response};
 use tonic::{Code, Status, TimeoutExpired};
 
 use super::{MEDIA_TYPE, ReportExt, report, status};
-use crate::error::{Origin, explain, find};
+use crate::error::{Origin, TimedOut, explain, find, hide_refusal};
 use crate::http::{REPORT, transport};
 use crate::{Class, Effect, Error, Report, Stop};
 
@@ -47,7 +47,7 @@ impl Error {
         let (report, origin) = (self.report(), Origin::of(&self.outcome()));
         let dependency = self.dependency().map(Arc::from);
         if let Some(source) = self.into_source() {
-            status.set_source(source.into());
+            status.set_source(hide_refusal(source).into());
         }
         Self::reported(report, origin, dependency, Some(status.into()))
     }
@@ -113,12 +113,12 @@ impl From<Status> for Error {
 /// A failure that somebody gave a status, as opposed to a transport's that tonic wrapped in one.
 pub(crate) fn declared<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Status> {
     find::<Status>(error)
-        .filter(|status| status.code() != Code::Ok && transport::classify(error).is_none())
+        .filter(|status| status.code() != Code::Ok && !transport::is_transport_error(error))
 }
 
 /// The code of a transport's failure.
 pub(crate) fn code_of(error: &(dyn StdError + 'static)) -> Code {
-    if find::<TimeoutExpired>(error).is_some() {
+    if find::<TimeoutExpired>(error).is_some() || find::<TimedOut>(error).is_some() {
         return Code::DeadlineExceeded;
     }
     let reset = find::<h2::Error>(error).filter(|error| error.is_reset());

@@ -45,6 +45,7 @@ impl<S, K, Up> Grpc<S, K, Up> {
         Judge {
             retryable: self.retryable,
             nonce: self.request.nonce,
+            trust_refused_streams: self.request.trust_refused_streams,
         }
     }
 }
@@ -173,10 +174,15 @@ where
 
     fn judge_error(&self, error: &(dyn StdError + 'static)) -> Option<Outcome> {
         let outcome = self.as_judge().error(error);
-        if error.is::<BrokeOff>() && outcome.is_none_or(|outcome| outcome.effect == Effect::None) {
+        let claims_no_effect = |outcome: Outcome| outcome.unread || outcome.effect == Effect::None;
+        if error.is::<BrokeOff>() && outcome.is_none_or(claims_no_effect) {
             return Some(Outcome::failure(Class::Transient));
         }
         outcome
+    }
+
+    fn forbids_retry(&self, outcome: &Outcome, error: &(dyn StdError + 'static)) -> bool {
+        self.as_judge().is_unlisted(outcome, error)
     }
 
     fn describe(reply: &Reply<B>) -> BoxError {

@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 
 use http::HeaderMap;
 use restraint_core::Outcome;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use super::error::{code_of, declared};
 use super::report::{self, Pushback};
@@ -14,7 +14,7 @@ use crate::http::hints::Hints;
 use crate::http::report_header::ReportHeader;
 use crate::http::transport;
 use crate::policy::Hint;
-use crate::{Class, Stop, Verdict};
+use crate::{Class, Effect, Stop, Verdict};
 
 /// How one call's attempts are judged.
 #[derive(Clone, Copy)]
@@ -23,6 +23,7 @@ pub(super) struct Judge {
     pub(super) retryable: Option<Codes>,
     /// What the newest attempt carried.
     pub(super) nonce: Option<u64>,
+    pub(super) trust_refused_streams: bool,
 }
 
 /// An opinion that comes before the status's own.
@@ -42,7 +43,7 @@ impl Judge {
     ) -> Outcome {
         let code = status::code(fields).unwrap_or(Code::Ok);
         let mut outcome = match opinion {
-            Some(Opinion::Transport(verdict)) => verdict.into(),
+            Some(Opinion::Transport(verdict)) => self.listed(code, verdict.into()),
             Some(Opinion::Classifier(verdict)) => self.status(engine, fields, Some(verdict)),
             None if code == Code::Ok => Outcome::SUCCESS,
             None => self.status(engine, fields, None),
@@ -102,13 +103,18 @@ impl Judge {
         if let Some(status) = declared(error) {
             return Some(self.listed(status.code(), status::outcome(status.code())));
         }
-        let outcome = transport::classify(error)?;
-        // A request that no server read may be sent again whatever is listed.
-        Some(if outcome.effect == crate::Effect::None {
-            outcome
-        } else {
-            self.listed(code_of(error), outcome)
-        })
+        let outcome = transport::classify(error, self.trust_refused_streams)?;
+        Some(self.listed(code_of(error), outcome))
+    }
+
+    /// Whether a list leaves out the code of an attempt that timed out, or failed in an inner layer.
+    pub(super) fn is_unlisted(self, outcome: &Outcome, error: &(dyn StdError + 'static)) -> bool {
+        let Some(retryable) = self.retryable else {
+            return false;
+        };
+        let code = declared(error).map_or_else(|| code_of(error), Status::code);
+        let is_settled = matches!(outcome.class, Some(Class::Rejected | Class::Permanent));
+        !is_settled && outcome.effect != Effect::None && !retryable.contain(code)
     }
 
     /// A list decides what is retried. What marks the breaker stays as it was.
@@ -116,6 +122,10 @@ impl Judge {
         let (Some(retryable), Some(class)) = (self.retryable, outcome.class) else {
             return outcome;
         };
+        // A request that no server read may be sent again whatever is listed.
+        if outcome.effect == Effect::None {
+            return outcome;
+        }
         match (retryable.contain(code), class) {
             (true, Class::Throttled) | (false, Class::Rejected | Class::Permanent) => outcome,
             (true, _) => Outcome {

@@ -313,7 +313,7 @@ where
     }
 
     fn judge_error(&self, error: &(dyn StdError + 'static)) -> Option<Outcome> {
-        transport::classify(error)
+        transport::classify(error, self.request.trust_refused_streams)
     }
 
     fn describe(reply: &Reply<B>) -> BoxError {

@@ -23,3 +23,4 @@ pub use call_header::{CALL, CallHeader};
 pub use client::{Client, ClientLayer};
 pub use replay::{ReplayMemory, RequestBody};
 pub use report_header::{REPORT, to_value as report_value};
+pub use transport::NotProcessed;

@@ -7,8 +7,8 @@ use http_body::Body;
 
 use super::replay::Upload;
 use super::{CALL, CallHeader, RequestBody};
-use crate::engine::{Dispatch, Engine, Stages};
-use crate::{BoxError, CallOptions, Context, Priority};
+use crate::engine::{Dispatch, Engine, HasRetry, Stages};
+use crate::{BoxError, Builder, CallOptions, Context, Priority};
 
 pub(crate) struct Outgoing {
     pub(crate) head: Parts,
@@ -16,6 +16,22 @@ pub(crate) struct Outgoing {
     pub(crate) options: Option<Box<CallOptions>>,
     /// What the newest attempt carried.
     pub(crate) nonce: Option<u64>,
+    pub(crate) trust_refused_streams: bool,
+}
+
+/// Carries that setting to the layer next to the transport, which is the one that sees a refusal.
+#[derive(Clone, Copy)]
+struct TrustRefusedStreams;
+
+impl<K: HasRetry> Builder<K> {
+    /// Says that the dependency resets an HTTP/2 stream with `REFUSED_STREAM` only if it has not
+    /// processed the request, so that even a write may be sent again.
+    ///
+    /// Off by default, since HAProxy also refuses a stream that it has forwarded.
+    pub fn trust_refused_streams(mut self, trust: bool) -> Self {
+        self.policy.trust_refused_streams = trust;
+        self
+    }
 }
 
 impl Outgoing {
@@ -24,7 +40,10 @@ impl Outgoing {
         B: Body<Data = Bytes> + Send + 'static,
         B::Error: Into<BoxError>,
     {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        if engine.policy.trust_refused_streams {
+            head.extensions.insert(TrustRefusedStreams);
+        }
         let options = head.extensions.get::<CallOptions>().cloned().map(Box::new);
         Self {
             options: options.or_else(|| engine.classifiers.request(&head)),
@@ -34,6 +53,7 @@ impl Outgoing {
                 &engine.replay_memory,
             ),
             nonce: None,
+            trust_refused_streams: head.extensions.get::<TrustRefusedStreams>().is_some(),
             head,
         }
     }

@@ -5,8 +5,8 @@ use std::fmt;
 
 use restraint_core::Outcome;
 
-use crate::error::{chain, find};
-use crate::{Class, Effect, Error, Stop};
+use crate::error::{chain, find, hide_refusal};
+use crate::{BoxError, Class, Effect, Error, Stop};
 
 /// Marks a response, or wraps an error, that came after a redirect. The first server has had the
 /// request by then, so nothing that a later one says or fails to do proves no effect.
@@ -25,22 +25,71 @@ impl<E: StdError + 'static> StdError for Redirected<E> {
     }
 }
 
-pub(crate) fn classify(error: &(dyn StdError + 'static)) -> Option<Outcome> {
+/// A transport's proof that the server did not process a request.
+///
+/// Return it from the client inside [`Dependency::http`](crate::Dependency::http) or
+/// `Dependency::grpc` if the request was never written, or its HTTP/2 stream is above the last one
+/// that a GOAWAY names. Even a write is then sent again: the first time at once, and at no cost in
+/// attempts, budget or the breaker's count.
+#[derive(Debug)]
+pub struct NotProcessed(BoxError);
+
+impl NotProcessed {
+    /// Wraps the error that ended the attempt.
+    pub fn new(cause: impl Into<BoxError>) -> Self {
+        Self(cause.into())
+    }
+}
+
+impl fmt::Display for NotProcessed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the server did not process the request")
+    }
+}
+
+impl StdError for NotProcessed {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+/// The outcome of an attempt that ended in a transport's error. `None` if it is not one.
+pub(crate) fn classify(
+    error: &(dyn StdError + 'static),
+    trust_refused_streams: bool,
+) -> Option<Outcome> {
     #[cfg(feature = "reqwest")]
     if let Some(Redirected(error)) = error.downcast_ref::<Redirected<reqwest::Error>>() {
-        return Some(Outcome::failure(
-            classify(error)
-                .and_then(|outcome| outcome.class)
-                .unwrap_or(Class::Transient),
-        ));
+        let class = classify(error, false).and_then(|outcome| outcome.class);
+        return Some(Outcome::failure(class.unwrap_or(Class::Transient)));
     }
-    let is_transport =
-        |cause: &(dyn StdError + 'static)| cause.is::<std::io::Error>() || is_client_error(cause);
-    chain(error).find_map(proof).or_else(|| {
-        chain(error)
-            .any(is_transport)
-            .then_some(Outcome::failure(Class::Transient))
-    })
+    let mut outcome = None;
+    for cause in chain(error) {
+        if cause.is::<NotProcessed>() {
+            return Some(Outcome::unread());
+        }
+        if let Some(specific) = classify_cause(cause, trust_refused_streams) {
+            return Some(specific);
+        }
+        if cause.is::<std::io::Error>() || is_client_error(cause) {
+            outcome = Some(Outcome::failure(Class::Transient));
+        }
+    }
+    outcome
+}
+
+#[cfg(feature = "grpc")]
+pub(crate) fn is_transport_error(error: &(dyn StdError + 'static)) -> bool {
+    classify(error, false).is_some()
+}
+
+/// Keeps a server from passing on, as its own, the reset code that ended an upstream's response.
+pub(crate) fn hide_reset_code(error: BoxError) -> BoxError {
+    #[cfg(feature = "hyper")]
+    if find::<h2::Error>(&*error).is_some_and(h2::Error::is_remote) {
+        return Box::new(crate::error::Opaque(error));
+    }
+    hide_refusal(error)
 }
 
 /// Whether a response broke off because its caller cancelled it, or broke its own request body.
@@ -76,7 +125,7 @@ pub(crate) fn never_connected(error: &(dyn StdError + 'static)) -> Outcome {
 }
 
 #[cfg(not(feature = "hyper"))]
-fn proof(_: &(dyn StdError + 'static)) -> Option<Outcome> {
+fn classify_cause(_: &(dyn StdError + 'static), _: bool) -> Option<Outcome> {
     None
 }
 
@@ -87,7 +136,10 @@ fn is_client_error(_: &(dyn StdError + 'static)) -> bool {
 
 /// An outcome that says more than "the transport failed at some point".
 #[cfg(feature = "hyper")]
-fn proof(cause: &(dyn StdError + 'static)) -> Option<Outcome> {
+fn classify_cause(
+    cause: &(dyn StdError + 'static),
+    trust_refused_streams: bool,
+) -> Option<Outcome> {
     #[cfg(feature = "reqwest")]
     if cause
         .downcast_ref::<reqwest::Error>()
@@ -110,13 +162,22 @@ fn proof(cause: &(dyn StdError + 'static)) -> Option<Outcome> {
     let error = cause
         .downcast_ref::<h2::Error>()
         .filter(|error| error.is_remote())?;
-    // h2 gives a GOAWAY's error only to the streams above the last one that the peer took.
-    let refusal = if error.is_go_away() {
-        h2::Reason::NO_ERROR
-    } else {
-        h2::Reason::REFUSED_STREAM
+    // Without proof, only a call that is repeatable gets the free resend.
+    let unproven = Outcome {
+        effect: Effect::Unknown,
+        ..Outcome::unread()
     };
-    (error.reason() == Some(refusal)).then_some(Outcome::unread())
+    match error.reason()? {
+        // hyper gives this error to a stream above the GOAWAY's last id, but also to one whose
+        // headers it has just queued, and those still go out.
+        h2::Reason::NO_ERROR if error.is_go_away() => Some(unproven),
+        h2::Reason::REFUSED_STREAM if error.is_reset() && trust_refused_streams => {
+            Some(Outcome::unread())
+        }
+        // HAProxy also refuses a stream whose backend closed after it had read the request.
+        h2::Reason::REFUSED_STREAM if error.is_reset() => Some(unproven),
+        _ => None,
+    }
 }
 
 #[cfg(feature = "hyper")]

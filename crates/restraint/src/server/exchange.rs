@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::convert::Infallible;
+use std::error::Error as StdError;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -15,7 +16,7 @@ use tower_service::Service;
 use super::inbound::{Inbound, Protocol};
 use crate::context::{frame, handoff};
 use crate::engine::{Dispatch, Engine, Exchange, Lease, Terms};
-use crate::error::find;
+use crate::error::{find, invites_resend};
 use crate::http::body::Reply;
 use crate::http::status;
 use crate::{BoxError, CallOptions, Class, Effect, Error, Policy, Report};
@@ -127,7 +128,7 @@ where
 
     fn lend(handled: &mut Self::Response, lease: Lease) {
         if let Ok(reply) = handled {
-            reply.body.lend(lease);
+            reply.body.lend_to_server(lease);
         }
     }
 
@@ -173,10 +174,43 @@ where
     }
 }
 
-/// The response for a failed call that a handler passed on with `?`.
+/// The response that stands in for a handler's error, if it needs one: a failed call that was
+/// passed on with `?`, or an error that hyper would turn into a refusal of the caller's stream.
 fn answer_for<B>(error: &dyn Any, protocol: Protocol) -> Option<Reply<B>> {
-    let boxed = || find::<Error>(&**error.downcast_ref::<BoxError>()?);
-    let error = error.downcast_ref::<Error>().or_else(boxed)?;
-    let (head, body) = protocol.response_for(error).into_parts();
+    let error = as_error(error)?;
+    let response = match find::<Error>(error) {
+        Some(failed_call) => protocol.response_for(failed_call),
+        None if invites_resend(error) => {
+            protocol.response_for(&Error::new(Class::Transient, error.to_string()))
+        }
+        None => return None,
+    };
+    let (head, body) = response.into_parts();
     Some(Reply { head, body })
+}
+
+/// A service's error may be of any type, so only the sources of known types can be searched.
+fn as_error(error: &dyn Any) -> Option<&(dyn StdError + 'static)> {
+    fn cast<E: StdError + 'static>(error: &dyn Any) -> Option<&(dyn StdError + 'static)> {
+        Some(error.downcast_ref::<E>()?)
+    }
+
+    if let Some(boxed) = error.downcast_ref::<BoxError>() {
+        return Some(&**boxed);
+    }
+    let transport_errors = [
+        cast::<std::io::Error>(error),
+        #[cfg(feature = "hyper")]
+        cast::<h2::Error>(error),
+        #[cfg(feature = "hyper")]
+        cast::<hyper::Error>(error),
+        #[cfg(feature = "hyper")]
+        cast::<hyper_util::client::legacy::Error>(error),
+        #[cfg(feature = "reqwest")]
+        cast::<reqwest::Error>(error),
+        #[cfg(feature = "grpc")]
+        cast::<tonic::Status>(error),
+    ];
+    let mut transport_errors = transport_errors.into_iter().flatten();
+    cast::<Error>(error).or_else(|| transport_errors.find(|error| invites_resend(*error)))
 }

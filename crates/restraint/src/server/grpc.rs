@@ -114,7 +114,11 @@ fn trailers_for(error: &BoxError) -> HeaderMap {
     if let Some(error) = find::<Error>(&**error) {
         return error.to_trailers();
     }
-    let code = transport::classify(&**error).map_or(Code::Internal, |_| Code::Unavailable);
+    let code = if transport::is_transport_error(&**error) {
+        Code::Unavailable
+    } else {
+        Code::Internal
+    };
     let broke_off = Status::new(code, "The response broke off.");
     let mut trailers = HeaderMap::new();
     status::write(&mut trailers, declared(&**error).unwrap_or(&broke_off));

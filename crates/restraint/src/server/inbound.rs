@@ -12,7 +12,7 @@ use crate::context::{Below, Node};
 use crate::http::body::Reply;
 use crate::http::fields::digits;
 use crate::http::{CallHeader, ResponseBody, problem};
-use crate::{CallOptions, Context, Error, Policy, Priority, Report, clock};
+use crate::{CallOptions, Context, Error, Policy, Priority, Report, Stop, clock};
 
 const ENVOY_TIMEOUT: http::HeaderName =
     http::HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
@@ -103,6 +103,7 @@ impl Inbound {
                 })
                 .map(Bucket::fixed),
             mailbox: Some(Mutex::new(Below::NOTHING)),
+            relay: Some(settings.relay),
             ..Node::default()
         };
         Self {
@@ -147,6 +148,11 @@ impl Caller {
             headers.insert("x-envoy-ratelimited", HeaderValue::from_static("true"));
         }
         if let Some(parent) = &self.parent {
+            // A relay leaves these to the application that called it. If that fails too, its own
+            // callers must not repeat the whole request.
+            let was_left_to_caller =
+                matches!(report.stop(), Some(Stop::Ambiguous | Stop::Pushback));
+            let report = report.with_final(report.is_final() || was_left_to_caller);
             parent.post(report.into());
         }
     }

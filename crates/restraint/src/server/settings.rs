@@ -1,3 +1,5 @@
+use restraint_core::path::covers;
+
 use super::ServerLayer;
 use crate::Builder;
 
@@ -53,10 +55,7 @@ impl Paths {
     }
 
     pub(crate) fn contain(&self, path: &str) -> bool {
-        self.0
-            .iter()
-            .filter_map(|root| path.strip_prefix(root.as_str()))
-            .any(|rest| rest.is_empty() || rest.starts_with('/'))
+        self.0.iter().any(|root| covers(root, path))
     }
 }
 
@@ -64,7 +63,8 @@ impl Builder<ServerLayer> {
     /// Paths whose responses may stream for longer than the deadline. There the configured
     /// deadline ends at the response headers and is not sent on, as it is for upgrades.
     ///
-    /// A path covers everything beneath it: `/events` covers `/events/7` but not `/eventsful`.
+    /// A path covers everything beneath it: `/events` covers `/events/7` but not `/eventsful`, nor
+    /// a path with a `..` segment in any spelling.
     pub fn streaming_paths(mut self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.extra.streaming = Paths::new(paths);
         self
@@ -92,6 +92,9 @@ impl Builder<ServerLayer> {
 
     /// Says that the inner service does nothing but forward each request through one client and
     /// return its result, as a proxy does. Only then is that call's proof of no effect passed up.
+    ///
+    /// A relay that gets a failed response to a request that it may not repeat leaves the retry to
+    /// its caller: it adds no `final` and no stop signal.
     pub fn relay(mut self, relay: bool) -> Self {
         self.extra.relay = relay;
         self

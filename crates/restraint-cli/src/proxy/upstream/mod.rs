@@ -1,6 +1,7 @@
 //! The transport: sends each request to one upstream, over a connection that is kept for the next.
 
 mod dial;
+mod http2;
 mod pool;
 mod resolve;
 
@@ -13,17 +14,22 @@ use http::header::{CONNECTION, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body::Body;
+use http_body_util::Either;
+use http2::Http2Body;
 use hyper::body::Incoming;
 use pool::{Connection, Need, Pool};
 use restraint::http::RequestBody;
 use restraint::{BoxError, Class, Error, Verdict};
 use tower_service::Service;
 
+use super::refusal::Refusal;
 use super::{headers, live};
 use crate::settings::{self, Reach, UpstreamUrl};
 
 /// Connections that may hand one attempt back unsent before it counts as failed.
 const HAND_BACKS: usize = 8;
+
+pub(super) type UpstreamBody = Either<Incoming, Http2Body>;
 
 /// One upstream. Clones share its connections.
 #[derive(Clone)]
@@ -74,7 +80,7 @@ impl Endpoint {
 }
 
 impl Service<Request<RequestBody>> for Endpoint {
-    type Response = Response<Incoming>;
+    type Response = Response<UpstreamBody>;
     type Error = BoxError;
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, BoxError>> + Send>>;
 
@@ -108,7 +114,7 @@ impl Shared {
     async fn send(
         &self,
         mut request: Request<RequestBody>,
-    ) -> Result<Response<Incoming>, BoxError> {
+    ) -> Result<Response<UpstreamBody>, BoxError> {
         let is_upgrade = request.headers().contains_key(UPGRADE);
         let need = match () {
             () if is_upgrade => Need::Http1,
@@ -121,30 +127,34 @@ impl Shared {
                 Some(connection) => connection,
                 None => Box::pin(self.pool.connect(need)).await?,
             };
-            let result = match connection {
+            match connection {
                 Connection::Http1(mut connection) => {
                     as_http1(&mut request);
                     let result = connection.sender.try_send_request(request).await;
                     self.pool.give_back(connection);
-                    result
+                    match result {
+                        Ok(response)
+                            if response.status() == StatusCode::SWITCHING_PROTOCOLS
+                                && !is_upgrade =>
+                        {
+                            let why = "the upstream switched protocols unasked";
+                            return Err(Error::new(Class::Unknown, why).into());
+                        }
+                        Ok(response) => return Ok(response.map(Either::Left)),
+                        // A kept connection that broke proves nothing, unless the request comes back unsent.
+                        Err(mut error) => {
+                            request = error.take_message().ok_or(error.into_error())?
+                        }
+                    }
                 }
-                Connection::Http2(mut sender) => {
-                    self.as_http2(&mut request)?;
-                    let result = sender.try_send_request(request).await;
-                    self.pool.note_answer(result.is_ok());
-                    result
+                Connection::Http2(connection) => {
+                    if let Some(stream) = connection.next_stream().await {
+                        self.as_http2(&mut request)?;
+                        let response = stream.send(request).await?;
+                        self.pool.note_answer();
+                        return Ok(response.map(Either::Right));
+                    }
                 }
-            };
-            match result {
-                Ok(response)
-                    if response.status() == StatusCode::SWITCHING_PROTOCOLS && !is_upgrade =>
-                {
-                    let why = "the upstream switched protocols unasked";
-                    return Err(Error::new(Class::Unknown, why).into());
-                }
-                Ok(response) => return Ok(response),
-                // A kept connection that broke proves nothing, unless the request comes back unsent.
-                Err(mut error) => request = error.take_message().ok_or(error.into_error())?,
             }
         }
         let never_sent = Verdict::failure(Class::Transient).with_no_effect();
@@ -160,6 +170,9 @@ impl Shared {
             headers.entry("x-forwarded-host").or_insert(asked_for);
         }
         if !self.url.prefix.is_empty() && request.uri().path().starts_with('/') {
+            if restraint_core::path::climbs(request.uri().path()) {
+                return Err(unsendable(Refusal::CLIMBING));
+            }
             let path = format!("{}{}", self.url.prefix, request.uri());
             *request.uri_mut() = path.try_into().map_err(unsendable)?;
         }
@@ -187,8 +200,6 @@ fn unsendable(why: impl Into<BoxError>) -> Error {
 
 fn as_http1(request: &mut Request<RequestBody>) {
     if std::mem::take(request.version_mut()) == Version::HTTP_2 {
-        // A request that an HTTP/2 connection handed back has its host in the URI.
-        let _ = headers::settle_host(request);
         let headers = request.headers_mut();
         let crumbs = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes);
         let cookie = crumbs.collect::<Vec<_>>().join(&b"; "[..]);

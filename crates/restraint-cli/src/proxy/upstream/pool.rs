@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use restraint::Error;
 use restraint::http::RequestBody;
 use tokio::time::Instant;
 
 use super::dial::{Dialer, Unreachable};
+use super::http2::Http2Connection;
 use crate::proxy::connection::BUFFER;
 use crate::proxy::joining::Joining;
 use crate::proxy::{Stream, lock};
@@ -19,10 +20,6 @@ use crate::settings::{self, Protocol, UpstreamUrl};
 const MOST_IDLE: usize = 1024;
 /// The largest header section that is taken from an upstream.
 const HEADER_SIZE: u32 = 64 << 10;
-/// What one HTTP/2 stream may have on its way unread.
-const STREAM_WINDOW: u32 = 256 << 10;
-/// Room for many streams' windows, so that a few stalled readers don't hold up the rest.
-const CONNECTION_WINDOW: u32 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
@@ -33,7 +30,7 @@ pub(super) enum Need {
 
 pub(super) enum Connection {
     Http1(Kept<http1::SendRequest<RequestBody>>),
-    Http2(http2::SendRequest<RequestBody>),
+    Http2(Arc<Http2Connection>),
 }
 
 pub(super) struct Kept<S> {
@@ -50,7 +47,7 @@ pub(super) struct Pool {
     /// Whether requests that could go either way try HTTP/2.
     prefers_http2: AtomicBool,
     idle: Mutex<Vec<Kept<http1::SendRequest<RequestBody>>>>,
-    shared: Mutex<Option<Kept<http2::SendRequest<RequestBody>>>>,
+    shared: Mutex<Option<Kept<Arc<Http2Connection>>>>,
     /// Held while the shared connection is made, with how the last try failed and when.
     dialing: tokio::sync::Mutex<Option<(Instant, Unreachable)>>,
 }
@@ -139,14 +136,10 @@ impl Pool {
             self.prefers_http2.store(false, Relaxed);
             return start_http1(stream, epoch).await;
         }
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .max_header_list_size(HEADER_SIZE)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .handshake(TokioIo::new(stream))
+        let sender = Http2Connection::start(stream, HEADER_SIZE)
             .await
             .map_err(|why| Unreachable::new("http_protocol_error", why))?;
-        tokio::spawn(connection);
+        let sender = Arc::new(sender);
         *lock(&self.shared) = Some(Kept {
             sender: sender.clone(),
             epoch,
@@ -155,9 +148,9 @@ impl Pool {
         Ok(Connection::Http2(sender))
     }
 
-    /// Tells how a request on the shared connection ended.
-    pub(super) fn note_answer(&self, is_answered: bool) {
-        if is_answered && let Some(kept) = &mut *lock(&self.shared) {
+    /// Says that a request on the shared connection was answered.
+    pub(super) fn note_answer(&self) {
+        if let Some(kept) = &mut *lock(&self.shared) {
             kept.last_answer = Instant::now();
         }
     }

@@ -1,10 +1,12 @@
+mod held_error;
 #[cfg(feature = "grpc")]
 mod trailers;
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use held_error::HeldError;
 use http::Response;
 use http::response::Parts;
 use http_body::{Body, Frame, SizeHint};
@@ -33,6 +35,8 @@ pub struct ResponseBody<B> {
 
 struct Leased {
     lease: Lease,
+    /// Present in a server's response.
+    held_error: Option<HeldError>,
     #[cfg(feature = "grpc")]
     ending: Option<Box<dyn Ending>>,
 }
@@ -76,8 +80,18 @@ impl<B> ResponseBody<B> {
     }
 
     pub(crate) fn lend(&mut self, lease: Lease) {
+        self.set_lease(lease, None);
+    }
+
+    /// As [`lend`](Self::lend), for a body that a server is about to send.
+    pub(crate) fn lend_to_server(&mut self, lease: Lease) {
+        self.set_lease(lease, Some(HeldError::default()));
+    }
+
+    fn set_lease(&mut self, lease: Lease, held_error: Option<HeldError>) {
         self.lease = Some(Box::new(Leased {
             lease,
+            held_error,
             #[cfg(feature = "grpc")]
             ending: None,
         }));
@@ -109,7 +123,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
         let Some(rest) = &mut self.rest else {
             return Poll::Ready(None);
         };
-        let frame = std::task::ready!(Pin::new(&mut *rest).poll_frame(cx));
+        let frame = ready!(Pin::new(&mut *rest).poll_frame(cx));
         if !frame
             .as_ref()
             .is_some_and(|frame| frame.as_ref().is_ok_and(Frame::is_data))
@@ -121,6 +135,16 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
     }
 
     fn poll_leased(&mut self, mut leased: Box<Leased>, cx: &mut Context<'_>) -> Poll<Polled> {
+        if let Some(held_error) = &mut leased.held_error {
+            match held_error.poll_release(cx) {
+                Poll::Ready(None) => {}
+                Poll::Ready(Some(error)) => return Poll::Ready(Some(Err(error))),
+                Poll::Pending => {
+                    self.lease = Some(leased);
+                    return Poll::Pending;
+                }
+            }
+        }
         let lease = &mut leased.lease;
         let polled = match self.second.take() {
             Some(frame) => Poll::Ready(Some(*frame)),
@@ -131,19 +155,29 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
         if leased.ending.is_some() {
             return self.towards_trailers(leased, polled, cx);
         }
-        match &polled {
-            Poll::Ready(Some(Err(error))) if is_callers_doing(&**error) => {}
-            Poll::Ready(Some(Err(_))) => lease.break_off(),
-            Poll::Ready(None) => {}
-            Poll::Ready(Some(Ok(_))) | Poll::Pending => {
-                if let Poll::Ready(error) = lease.poll_interrupted(polled.is_pending(), cx) {
-                    self.rest = None;
-                    return Poll::Ready(Some(Err(error.into())));
+        let error = match polled {
+            Poll::Ready(None) => return polled,
+            Poll::Ready(Some(Err(error))) => {
+                if !is_callers_doing(&*error) {
+                    lease.break_off();
                 }
-                self.lease = self.rest.is_some().then_some(leased);
+                error
             }
-        }
-        polled
+            Poll::Ready(Some(Ok(_))) | Poll::Pending => {
+                let Poll::Ready(error) = lease.poll_interrupted(polled.is_pending(), cx) else {
+                    self.lease = self.rest.is_some().then_some(leased);
+                    return polled;
+                };
+                self.rest = None;
+                error.into()
+            }
+        };
+        let Some(held_error) = &mut leased.held_error else {
+            return Poll::Ready(Some(Err(error)));
+        };
+        held_error.hold(error, cx);
+        self.lease = Some(leased);
+        Poll::Pending
     }
 }
 
