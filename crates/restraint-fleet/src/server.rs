@@ -6,7 +6,11 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, RedisResult, Value};
+use redis::cluster_routing::SingleNodeRoutingInfo;
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ErrorKind, FromRedisValue, RedisResult,
+    ServerErrorKind, Value,
+};
 use restraint::policy::BudgetPolicy;
 use restraint_core::budget::earning;
 
@@ -75,9 +79,9 @@ impl Server {
         }
         let cluster = ClusterClient::builder([info.clone()])
             .connection_timeout(CONNECT_TIMEOUT)
-            // So a script that timed out is never sent again, and counted twice.
             .response_timeout(PATIENCE)
-            .retries(2)
+            // It would also resend a script whose reply was lost, which would count twice.
+            .retries(0)
             .build()?;
         Ok(Connection::Cluster(cluster.get_async_connection().await?))
     }
@@ -111,6 +115,38 @@ impl Server {
     }
 }
 
+/// Sends the command again only if a node redirects it, which proves that it did not run.
+async fn ask_cluster<T: FromRedisValue>(
+    cluster: &mut ClusterConnection,
+    command: redis::Cmd,
+) -> RedisResult<T> {
+    let error = match command.query_async(cluster).await {
+        Ok(reply) => return Ok(reply),
+        Err(error) => error,
+    };
+    if error.kind() == ErrorKind::Server(ServerErrorKind::Moved) {
+        // The client learns the slot's new node before it sends anything else.
+        return command.query_async(cluster).await;
+    }
+    let Some(node) = error.redirect_node().and_then(|(node, _)| route_to(node)) else {
+        return Err(error);
+    };
+    // The slot is on its way to that node, which serves it only to those who say so.
+    let mut asking = redis::pipe();
+    asking.cmd("ASKING").add_command(command);
+    let reply = cluster.route_pipeline(asking, 1, 1, node).await?.pop();
+    let reply = reply.ok_or(error)?.extract_error()?;
+    Ok(T::from_redis_value(reply)?)
+}
+
+fn route_to(node: &str) -> Option<SingleNodeRoutingInfo> {
+    let (host, port) = node.rsplit_once(':')?;
+    Some(SingleNodeRoutingInfo::ByAddress {
+        host: host.trim_matches(['[', ']']).to_owned(),
+        port: port.parse().ok()?,
+    })
+}
+
 impl Store for Server {
     async fn connect(&mut self) -> Result<(), String> {
         if self.connection.is_none() {
@@ -123,7 +159,7 @@ impl Store for Server {
         let command = self.command(request);
         let result = match &mut self.connection {
             // It mends itself, and knows of nodes besides the one in the URL.
-            Some(Connection::Cluster(cluster)) => command.query_async(cluster).await,
+            Some(Connection::Cluster(cluster)) => ask_cluster(cluster, command).await,
             // Taken, so that any failure or timeout leads to a new connection.
             slot => {
                 let Some(Connection::Single(mut single)) = slot.take() else {

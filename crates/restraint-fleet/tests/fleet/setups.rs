@@ -7,13 +7,20 @@ use restraint_fleet::FleetBudget;
 
 use crate::server::{Server, connected, drain, free_port, policy, subprocess, until};
 
-const RIGHTS: &str = "~restraint:* +eval +time +hmget +hset +pexpire";
+/// What the manual's `ACL SETUSER` command grants.
+fn rights() -> String {
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/fleet.md");
+    let manual = std::fs::read_to_string(page).unwrap();
+    let rights = |line: &str| Some(line.strip_prefix("ACL SETUSER fleet on >password ")?.into());
+    manual.lines().find_map(rights).unwrap()
+}
 
 #[tokio::test]
 #[ignore = "needs redis-server; run by .ci/suites/fleet"]
 async fn a_user_with_a_password_needs_only_the_documented_rights() {
+    let rights = rights();
     let server = Server::start(&format!(
-        "--requirepass other --user fleet on >p@ss/word {RIGHTS} +select"
+        "--requirepass other --user fleet on >p@ss/word {rights} +select"
     ))
     .await;
     let url = |login| format!("redis://{login}127.0.0.1:{}/2", server.port);
@@ -80,12 +87,12 @@ async fn tls_works_only_with_a_trusted_certificate() {
 #[tokio::test]
 #[ignore = "needs redis-server; run by .ci/suites/fleet"]
 async fn a_cluster_is_found_from_one_node_and_followed_through_a_failover() {
-    let mut nodes = Vec::new();
+    let (mut nodes, rights) = (Vec::new(), rights());
     for _ in 0..4 {
         let bus = free_port();
         let arguments = format!(
             "--cluster-enabled yes --cluster-port {bus} --cluster-require-full-coverage no \
-             --repl-diskless-sync-delay 0 --user fleet on >secret {RIGHTS} +cluster|slots +ping +asking"
+             --repl-diskless-sync-delay 0 --user fleet on >secret {rights} +cluster|slots +ping +asking"
         );
         nodes.push((Server::start(&arguments).await, bus));
     }
