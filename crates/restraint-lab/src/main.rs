@@ -1,5 +1,6 @@
 //! The measurements that the manual quotes. Run them in a release build.
 
+mod child;
 mod overhead;
 mod proxy;
 mod scenarios;

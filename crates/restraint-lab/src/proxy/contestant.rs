@@ -6,8 +6,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use restraint::BoxError;
-use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
+
+use crate::child::until_listening;
 
 const NGINX: &str = "
     daemon off; master_process off; pid FOLDER/nginx.pid; error_log stderr;
@@ -93,25 +94,15 @@ impl Contestant {
                 .args(args.split(' ').map(fill))
                 .stdout(Stdio::null());
             let process = command.kill_on_drop(true).spawn();
-            let mut contestant = Self {
+            let mut process = process.map_err(|why| format!("can't start {program:?}: {why}"))?;
+            until_listening(name, &mut process, address).await?;
+            all.push(Self {
                 name,
                 address,
-                process: process.map_err(|why| format!("can't start {program:?}: {why}"))?,
-            };
-            contestant.until_listening().await?;
-            all.push(contestant);
+                process,
+            });
         }
         Ok(all)
-    }
-
-    async fn until_listening(&mut self) -> Result<(), BoxError> {
-        while TcpStream::connect(self.address).await.is_err() {
-            if let Some(status) = self.process.try_wait()? {
-                return Err(format!("{} ended with {status}", self.name).into());
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        Ok(())
     }
 
     fn proc(&self, name: &str) -> String {

@@ -11,13 +11,14 @@ use hyper::server::conn::http1;
 use hyper_util::client::legacy::Client as HttpClient;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use restraint::BoxError;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 use tower::{ServiceExt, service_fn};
 
 use super::harness::{
     Backend, Clock, Column, Kind, Load, Model, Request, Row, Sample, Scenario, Times, boxed,
 };
+use crate::child::until_listening;
 
 const MODEL: Model = Model::new(8, 80, Times::Steady);
 const LOAD: f64 = 5.0;
@@ -171,14 +172,6 @@ async fn start_proxy(
         .args(["proxy", "--workers", "1", "--config"])
         .arg(config);
     let mut child = command.stderr(Stdio::null()).kill_on_drop(true).spawn()?;
-    for _ in 0..500 {
-        if let Some(status) = child.try_wait()? {
-            return Err(format!("the proxy ended with {status}").into());
-        }
-        if TcpStream::connect(address).await.is_ok() {
-            return Ok((address, child));
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    Err("the proxy did not listen within 10 s".into())
+    until_listening("the proxy", &mut child, address).await?;
+    Ok((address, child))
 }
