@@ -85,9 +85,11 @@ impl Args {
             (None, Some(listen)) => Settings::simple(listen, self.upstream.clone())?,
             (None, None) => return Err("pass --config, or --listen and --upstream".into()),
         };
+        if let Some(admin) = self.admin {
+            settings.set_admin(admin)?;
+        }
         let general = &mut settings.general;
         general.workers = self.workers.or(general.workers);
-        general.admin = self.admin.or(general.admin);
         general.access_log = self.access_log.unwrap_or(general.access_log);
         Ok(settings)
     }

@@ -8,7 +8,8 @@ use restraint_fleet::FleetBudget;
 
 use super::document::{Document, Problem, Table, inherit, nearest, read_text, split_off};
 use super::{
-    ClientTls, Dependency, General, Listener, ListenerKeys, Matcher, Reach, Route, Secret, Settings,
+    ClientTls, Dependency, General, Listener, ListenerKeys, Matcher, Reach, Route, Secret,
+    Settings, check_free,
 };
 
 const REACH_KEYS: [&str; 7] = [
@@ -59,10 +60,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
     for table in listener_tables {
         let listener = loader.listener(table.clone())?;
         let address = listener.keys.listen;
-        if address.0.port() != 0 && taken.contains(&address) {
-            let message = format!("`listen`: {} is used twice", address.0);
-            return Err(loader.document.problem_at(&table, "listen", message));
-        }
+        check_free(address, &taken).map_err(|why| loader.wrong(&table, "listen", why))?;
         taken.push(address);
         listeners.push(listener);
     }
@@ -152,10 +150,7 @@ impl<'a> Loader<'a> {
             let why = format!("{name:?} needs at least one, like [\"http://127.0.0.1:9000\"]");
             return Err(self.wrong(&own, "upstreams", why));
         }
-        let urls = &reach.upstreams;
-        if let Some(at) = (1..urls.len()).find(|&at| urls[..at].contains(&urls[at])) {
-            return Err(self.wrong(&own, "upstreams", format!("{} is listed twice", urls[at])));
-        }
+        (reach.check_upstreams()).map_err(|why| self.wrong(&own, "upstreams", why))?;
         let times = [
             ("connect_timeout", reach.connect_timeout),
             ("idle_timeout", reach.idle_timeout),

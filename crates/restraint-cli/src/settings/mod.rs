@@ -173,6 +173,7 @@ impl Settings {
             upstreams,
             ..Reach::default()
         };
+        (reach.check_upstreams()).map_err(|why| format!("--upstream: {why}"))?;
         let listener = Listener {
             keys: ListenerKeys {
                 listen,
@@ -201,6 +202,32 @@ impl Settings {
             listeners: vec![listener],
             dependencies: vec![dependency],
         })
+    }
+
+    /// Moves the admin socket to the address that `--admin` gives.
+    pub(crate) fn set_admin(&mut self, address: Address) -> Result<(), String> {
+        let taken: Vec<_> = self.listeners.iter().map(|it| it.keys.listen).collect();
+        check_free(address, &taken).map_err(|why| format!("--admin: {why}"))?;
+        self.general.admin = Some(address);
+        Ok(())
+    }
+}
+
+/// Port 0 is any free port, so it can be asked for twice.
+fn check_free(address: Address, taken: &[Address]) -> Result<(), String> {
+    if address.0.port() != 0 && taken.contains(&address) {
+        return Err(format!("{} is used twice", address.0));
+    }
+    Ok(())
+}
+
+impl Reach {
+    fn check_upstreams(&self) -> Result<(), String> {
+        let urls = &self.upstreams;
+        match (1..urls.len()).find(|&at| urls[..at].contains(&urls[at])) {
+            Some(at) => Err(format!("{} is listed twice", urls[at])),
+            None => Ok(()),
+        }
     }
 }
 

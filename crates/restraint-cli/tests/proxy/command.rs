@@ -98,6 +98,16 @@ fn exit_codes_tell_usage_from_failure() {
             "127.0.0.1:8080",
         ),
         ("proxy --listen 127.0.0.1:0 --upstream a:1", 2, "http://a:1"),
+        (
+            "proxy --listen 127.0.0.1:0 --upstream http://127.0.0.1:1 --upstream HTTP://127.0.0.1:1",
+            1,
+            "--upstream: http://127.0.0.1:1 is listed twice",
+        ),
+        (
+            "proxy --listen 127.0.0.1:8080 --upstream http://127.0.0.1:1 --admin 127.0.0.1:8080",
+            1,
+            "--admin: 127.0.0.1:8080 is used twice",
+        ),
         ("proxy --config proxy.toml --workers 0", 2, "--workers"),
         ("proxy --config proxy.toml", 1, "line 1"),
         ("check proxy.toml", 1, "line 1"),
