@@ -274,3 +274,24 @@ in_both_forms! {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_with_pushback_ends_the_retries() {
+    let busy = restraint::Verdict::failure(Class::Transient);
+    for (verdict, attempts, stop) in [
+        (busy, 3, Stop::Exhausted),
+        (busy.with_pushback(), 1, Stop::Pushback),
+    ] {
+        let builder = || restraint::Dependency::builder("stock");
+        let declared = builder().build().unwrap();
+        let declared =
+            declared.run(|_| async { Err::<(), _>(restraint::Error::new(verdict, "busy")) });
+        let classified = builder().classify_error(move |_: &std::fmt::Error| Some(verdict));
+        let classified = classified.build().unwrap();
+        let classified = classified.run(|_| async { Err::<(), _>(std::fmt::Error) });
+        for report in [declared.await, classified.await].map(|it| it.unwrap_err().report()) {
+            assert_eq!((report.attempts(), report.stop()), (attempts, Some(stop)));
+            assert!(report.is_final());
+        }
+    }
+}

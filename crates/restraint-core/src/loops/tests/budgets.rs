@@ -44,6 +44,19 @@ fn the_exit_names_the_budget_that_fired_and_what_was_spent_of_each() {
 }
 
 #[test]
+fn a_cost_in_money_spends_no_tokens() {
+    let mut run = Run::with(unlimited().tokens(1).money(money("0.25")));
+    let steps = (0..3).map(|n| {
+        let outcome = Outcome::success(n).cost(Cost::from_money(money("0.1")));
+        run.step(Proposal::new(n), outcome)
+    });
+    assert_eq!(marks(steps), "..S");
+    assert_eq!(run.exit().budget(), Some(Budget::Money));
+    let spent = run.exit().spent();
+    assert_eq!((spent.tokens(), spent.money()), (0, money("0.3")));
+}
+
+#[test]
 fn estimates_are_held_until_they_are_settled_once() {
     let mut run = Run::with(unlimited().tokens(1000));
     let [first, second] = [1, 2].map(|n| {
