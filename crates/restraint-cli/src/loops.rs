@@ -16,7 +16,7 @@ pub(crate) use args::Args;
 use restraint_core::loops::LoopPolicy;
 
 use self::{lines::Lines, run::Run, runs::Runs, step::Step};
-use crate::complain;
+use crate::{complain, plain};
 
 /// A file in the wrong format would otherwise fill the terminal.
 const MOST_BAD_LINES_NAMED: u64 = 20;
@@ -113,7 +113,7 @@ impl<'a> Report<'a> {
                 .args
                 .path()
                 .map_or("stdin".into(), |path| path.to_string_lossy());
-            complain(format_args!("{source}, line {number}: {problem}"));
+            complain(format_args!("{source}, line {number}: {}", plain(problem)));
         }
     }
 

@@ -58,6 +58,19 @@ fn main() -> ExitCode {
     }
 }
 
+/// Escapes what would move the cursor or reorder the line.
+fn plain(text: impl std::fmt::Display) -> String {
+    let mut plain = String::new();
+    for c in text.to_string().chars() {
+        if restraint_core::disturbs_a_line(c) {
+            plain.extend(c.escape_default());
+        } else {
+            plain.push(c);
+        }
+    }
+    plain
+}
+
 /// Unlike `eprintln!`, survives a closed pipe.
 fn complain(problem: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "error: {problem}");

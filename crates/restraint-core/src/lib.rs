@@ -24,6 +24,7 @@ pub mod policy;
 mod report;
 pub mod retry;
 mod sync;
+mod text;
 mod time;
 mod verdict;
 
@@ -32,6 +33,7 @@ pub use latency::Latency;
 pub use outcome::{Health, Outcome};
 pub use pacer::Pacer;
 pub use report::{Class, Effect, Priority, Report, Stop};
+pub use text::disturbs_a_line;
 pub use time::Moment;
 pub use verdict::Verdict;
 pub use words::{UnknownWord, find_word};

@@ -132,7 +132,7 @@ impl Run {
         let Some(finding) = &self.finding else {
             return Ok(());
         };
-        let id = self.id.replace(char::is_control, " ");
+        let id = crate::plain(&self.id);
         writeln!(out, "{} {id} at {finding}", self.word())
     }
 

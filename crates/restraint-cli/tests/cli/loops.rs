@@ -310,3 +310,12 @@ fn a_closed_pipe_ends_it_quietly() {
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
 }
+
+#[test]
+fn marks_that_reorder_a_line_are_escaped_in_run_ids() {
+    let id = "a\u{202e}b\u{200f}c\u{2066}";
+    let input = lines((0..6).map(|_| json!({"run": id, "action": 1, "result": 1})));
+    let text = replay(&input, &["-"]).out;
+    assert!(text.contains(r"a\u{202e}b\u{200f}c\u{2066}"), "{text}");
+    assert_eq!(replay(&input, &["-", "--json"]).verdicts()[0]["run"], id);
+}

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::disturbs_a_line;
+
 /// The most bytes quoted from one value, before the ellipsis.
 const LIMIT: usize = 96;
 
@@ -32,9 +34,4 @@ fn finish(text: &str, whole: bool) -> String {
     } else {
         text.replace(disturbs_a_line, " ") + ending
     }
-}
-
-/// Control characters, line separators and the marks that reorder text.
-fn disturbs_a_line(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
