@@ -46,6 +46,17 @@ impl StoreError {
         self
     }
 
+    /// The failures of several hosts, in the order that they were tried.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn join(failures: &[Self]) -> Self {
+        let mut kinds = failures.iter().map(Self::kind);
+        let telling = kinds.find(|kind| *kind != StoreErrorKind::Unavailable);
+        let mut details: Vec<_> = failures.iter().map(|it| &*it.detail).collect();
+        details.dedup();
+        let kind = telling.unwrap_or(StoreErrorKind::Unavailable);
+        Self::new(kind, details.join("; then "))
+    }
+
     /// What is wrong.
     pub fn kind(&self) -> StoreErrorKind {
         self.kind
@@ -117,16 +128,10 @@ impl fmt::Display for RunError {
 
 impl Error for RunError {}
 
-/// An error and its sources, at most 8, in case the chain is a cycle.
-pub(crate) fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source()).take(8)
-}
-
-/// An error and its sources on one line.
+/// An error and its sources on one line: at most 8, in case the chain is a cycle.
 pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
-    let causes: Vec<String> = causes(error).map(ToString::to_string).collect();
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    let causes: Vec<String> = causes.take(8).map(ToString::to_string).collect();
     without_secrets(&causes.join(": "))
 }
 

@@ -4,13 +4,14 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+use restraint::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::engine::Engine;
 use crate::notify::{self, Notify};
 use crate::plan::{Plan, StepPlan};
-use crate::record::{Kind, check_name, encode};
+use crate::record::{Kind, check_name, clip, encode};
 use crate::store::Written;
 use crate::{Log, Notifier, Run, RunError, Status, Step, Store, Verify};
 
@@ -194,7 +195,10 @@ impl<I: Serialize, O: DeserializeOwned> Job<I, O> {
         let blank = self.new_run(id, input)?;
         loop {
             let (store, mut run) = (&self.engine.store, blank.clone());
-            match store.write(&blank, &mut run, blank.created, None).await? {
+            match store
+                .write(&blank, &mut run, blank.created, Vec::new())
+                .await?
+            {
                 Written::Stale(Some(found)) => return found.same_work_as(&run).map(|()| *found),
                 Written::Stale(None) => {}
                 Written::Done | Written::NoToken(_) => return Ok(run),
@@ -220,7 +224,10 @@ impl<I: Serialize, O: DeserializeOwned> Job<I, O> {
         let invalid = |problem| RunError::Invalid(format!("the input of run {id:?} {problem}"));
         let input = encode(input).map_err(invalid)?;
         (plan.read_input)(&input).map_err(|e| invalid(format!("can't be read back: {e}")))?;
-        Ok(plan.new_run(id, input, store.clock.now()))
+        Ok(Run {
+            tenant: Context::current().tenant().map(|name| clip(name.into())),
+            ..plan.new_run(id, input, store.clock.now())
+        })
     }
 }
 

@@ -73,9 +73,11 @@ pub use layer::{Durable, DurableLayer};
 pub use looping::Loop;
 pub use notify::{Log, Notifier};
 pub use operator::{Operator, Resolution};
-pub use record::{Advice, Event, Exit, ExitReason, Failure, Notice, Run, Status, StepRecord};
+pub use record::{
+    Advice, Event, Exit, ExitReason, Failure, Notice, Run, Status, StepRecord, Wait, WaitReason,
+};
 pub use step::{Remedy, Step};
-pub use store::{Filter, Store};
+pub use store::{DamagedRun, Filter, Listing, Store, Stored};
 pub use time::Timestamp;
 pub use verify::Verify;
 #[cfg(feature = "webhook")]

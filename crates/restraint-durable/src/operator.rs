@@ -107,6 +107,13 @@ impl Operator {
         .await
     }
 
+    /// Replaces a [damaged](crate::DamagedRun) record with that of a failed run, whose input keeps
+    /// the damaged text. The id stays taken until it is pruned or [replaced](crate::Job::replace).
+    pub async fn set_aside(&self, id: &str) -> Result<Run, RunError> {
+        check_name("operator's name", &self.name)?;
+        self.store.set_aside(id, &self.name).await
+    }
+
     /// Deletes ended runs that were last written at least `age` ago, and returns how many. It
     /// spares those that need a person and those whose notice is undelivered.
     ///
@@ -144,7 +151,7 @@ impl Operator {
 }
 
 impl Run {
-    fn refusal(&self, problem: &str) -> RunError {
+    pub(crate) fn refusal(&self, problem: &str) -> RunError {
         RunError::Conflict(format!("run {:?} ({}) {problem}", self.id, self.status))
     }
 

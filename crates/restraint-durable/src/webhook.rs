@@ -27,7 +27,7 @@ impl Webhook {
         } else if url.authority().is_some_and(|at| at.as_str().contains('@')) {
             return Err(invalid("URL", "put its credentials in a header"));
         }
-        let tls = crate::tls::config(None).map_err(|error| invalid("TLS", error))?;
+        let tls = crate::tls::config(None, None).map_err(|error| invalid("TLS", error))?;
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls);
         let connector = connector.https_or_http().enable_http1().build();
         Ok(Self {

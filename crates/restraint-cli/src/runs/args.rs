@@ -49,6 +49,8 @@ pub(super) enum Command {
     Cancel { id: String },
     /// Record what you found, or did, about a run that has ended
     Resolve(Resolve),
+    /// Replace a damaged record with a failed run that keeps its text and its id
+    SetAside { id: String },
     /// Delete ended runs that need nobody; their ids can then run again
     Prune {
         /// Only runs last written at least this long ago

@@ -2,32 +2,54 @@
 
 use std::fmt::Display;
 
-use restraint_durable::{Event, Exit, Run, StepRecord};
+use restraint_durable::{DamagedRun, Event, Exit, Run, StepRecord, Stored, Wait};
 
-pub(super) fn table(runs: &[Run], next_offset: Option<u64>) -> String {
-    if runs.is_empty() {
+use crate::plain;
+
+const HEADING: [&str; 7] = [
+    "ID", "JOB", "STATUS", "ATTEMPTS", "UPDATED", "REASON", "NEEDS",
+];
+
+/// A run's line in the table.
+pub(super) type Row = [String; HEADING.len()];
+
+pub(super) fn row(stored: &Stored, wait: Option<Wait>) -> Row {
+    let run = match stored {
+        Stored::Run(run) => run,
+        Stored::Damaged(DamagedRun {
+            id, job, updated, ..
+        }) => {
+            let updated = updated.to_string();
+            return [id, job, "damaged", "-", &updated, "unreadable", "set-aside"].map(plain);
+        }
+    };
+    let (reason, needs) = match (&run.exit, wait) {
+        (Some(exit), _) if run.needs_person => (exit.reason.as_str(), exit.advice.as_str()),
+        (Some(exit), _) => (exit.reason.as_str(), "-"),
+        (None, Some(wait)) if wait.overdue => ("overdue", wait.reason.as_str()),
+        (None, Some(wait)) => (wait.reason.as_str(), "-"),
+        (None, None) => ("-", "-"),
+    };
+    let (attempts, updated) = (run.attempts().to_string(), run.updated.to_string());
+    [
+        &run.id,
+        &run.job,
+        run.status.as_str(),
+        &attempts,
+        &updated,
+        reason,
+        needs,
+    ]
+    .map(plain)
+}
+
+pub(super) fn table(mut rows: Vec<Row>, next_offset: Option<u64>) -> String {
+    if rows.is_empty() && next_offset.is_none() {
         return "no runs\n".to_owned();
     }
-    let heading = [
-        "ID", "JOB", "STATUS", "ATTEMPTS", "UPDATED", "REASON", "NEEDS",
-    ];
-    let row = |run: &Run| {
-        let exit = run.exit.as_ref();
-        let advice = exit.filter(|_| run.needs_person).map(|exit| exit.advice);
-        [
-            plain(&run.id),
-            plain(&run.job),
-            run.status.to_string(),
-            run.attempts().to_string(),
-            run.updated.to_string(),
-            exit.map_or("-", |exit| exit.reason.as_str()).to_owned(),
-            advice.map_or("-", |advice| advice.as_str()).to_owned(),
-        ]
-    };
-    let mut rows = vec![heading.map(str::to_owned)];
-    rows.extend(runs.iter().map(row));
+    rows.insert(0, HEADING.map(str::to_owned));
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..heading.len()).filter_map(width).collect();
+    let widths: Vec<_> = (0..HEADING.len()).filter_map(width).collect();
     let mut text = String::new();
     for row in &rows {
         let cells = row.iter().zip(&widths);
@@ -53,7 +75,19 @@ pub(super) fn change(run: &Run) -> String {
     )) + "\n"
 }
 
-pub(super) fn details(run: &Run) -> String {
+pub(super) fn damaged(run: &DamagedRun) -> String {
+    let mut page = Page::default();
+    page.field("run", &run.id);
+    page.field("job", &run.job);
+    page.field("status", "damaged, and needs a person");
+    page.field("updated", run.updated);
+    page.field("problem", &run.problem);
+    page.field("record", &run.record);
+    page.field("advice", super::json::DAMAGE_ADVICE);
+    page.0
+}
+
+pub(super) fn details(run: &Run, wait: Option<Wait>) -> String {
     let mut page = Page::default();
     page.field("run", &run.id);
     page.field("job", &run.job);
@@ -63,6 +97,8 @@ pub(super) fn details(run: &Run) -> String {
         _ => "",
     };
     page.field("status", format_args!("{}{note}", run.status));
+    page.optional("waiting", wait);
+    page.optional("tenant", run.tenant.as_ref());
     page.field("generation", run.generation);
     page.field("input", &run.input);
     page.field("created", run.created);
@@ -141,17 +177,4 @@ impl Page {
         self.optional("repair task", exit.repair.as_ref());
         self.field("advice", exit.advice.explain());
     }
-}
-
-/// Escapes what would move the cursor or reorder the line.
-fn plain(text: impl Display) -> String {
-    let mut plain = String::new();
-    for c in text.to_string().chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            plain.extend(c.escape_default());
-        } else {
-            plain.push(c);
-        }
-    }
-    plain
 }

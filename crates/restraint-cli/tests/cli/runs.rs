@@ -1,3 +1,8 @@
+#[cfg(unix)]
+mod manual;
+#[cfg(unix)]
+mod users;
+
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -189,4 +194,41 @@ async fn mistakes_are_named_and_change_nothing() {
         "no such file",
     );
     assert!(!typo.exists());
+}
+
+#[tokio::test]
+async fn a_run_that_no_worker_takes_is_marked_overdue() {
+    let desk = Desk::new().await;
+    assert_eq!(desk.json("show paid")["waiting"], Value::Null);
+    assert_eq!(desk.json("show open")["waiting"]["reason"], "worker");
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    assert_eq!(desk.json("list")[1]["waiting"]["overdue"], true);
+    assert!(
+        desk.text("show open")
+            .contains("overdue: no worker has taken it")
+    );
+    let table = desk.text("list --status waiting");
+    assert!(table.ends_with("  overdue  worker\n"), "{table}");
+}
+
+#[tokio::test]
+async fn a_damaged_record_is_listed_shown_and_set_aside() {
+    let desk = Desk::new().await;
+    let db = rusqlite::Connection::open(desk.path()).unwrap();
+    let damage = "UPDATE restraint_runs SET record = '{\"cut' WHERE id = 'open'";
+    db.execute(damage, []).unwrap();
+
+    let runs = desk.json("list");
+    assert_eq!(
+        (runs.as_array().unwrap().len(), &runs[1]["status"]),
+        (4, &json!("damaged"))
+    );
+    assert!(desk.text("list").contains("unreadable  set-aside"));
+    let shown = desk.run("show open");
+    assert_eq!(shown.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&shown.stdout).contains("{\"cut"));
+
+    assert_fails(desk.run("set-aside paid"), 1, "is not damaged");
+    desk.text("set-aside open");
+    assert_eq!(desk.json("show open")["input"]["damaged_record"], "{\"cut");
 }

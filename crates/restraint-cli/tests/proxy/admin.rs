@@ -136,3 +136,31 @@ async fn durable_runs_are_listed_without_their_inputs() {
     assert_eq!(runs.json()[0]["exit"]["advice"], "reconcile");
     assert!(!runs.body.contains("private"));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn listing_runs_takes_memory_only_for_what_is_shown() {
+    let (upstream, folder) = (Upstream::answering(200), tempfile::tempdir().unwrap());
+    let store = store_with_a_run(folder.path(), "0").await;
+    // 100 runs of 1 MB. SQL copies them far faster than a debug build would write them.
+    let copies = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 99) \
+        INSERT INTO restraint_runs SELECT i, job, status, nonce, generation, version, urgency, due, \
+        updated, replace(replace(record, '\"id\":\"0\"', '\"id\":\"' || i || '\"'), 'private input', ?1) \
+        FROM n, restraint_runs";
+    let db = rusqlite::Connection::open(&store).unwrap();
+    db.execute(copies, ["x".repeat(1_000_000)]).unwrap();
+    drop(db);
+    let proxy = Proxy::start(&format!("runs = {store:?}\n{}", one(upstream.address, ""))).await;
+    let admin = proxy.admin().await;
+    let before = crate::endurance::memory(&proxy, "VmHWM");
+    // A busy machine may miss the 5 s that the store is given.
+    let listed = async || Some(get(admin, "/runs").await).filter(|reply| reply.status == 200);
+    let runs = eventually("the runs", listed).await.json();
+    assert_eq!(
+        (&runs[99]["status"], &runs[100]),
+        (&"escalated".into(), &Default::default())
+    );
+    let growth = crate::endurance::memory(&proxy, "VmHWM") - before;
+    println!("{growth:.1} MiB more than before");
+    assert!(growth < 50.0, "{growth} MiB");
+}

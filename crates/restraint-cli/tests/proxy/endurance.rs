@@ -15,7 +15,7 @@ use crate::harness::*;
 use crate::upstream::{Upstream, reply, reserve};
 
 /// A figure in MiB: `VmRSS` now, or `VmHWM` at its highest.
-fn memory(proxy: &Proxy, key: &str) -> f64 {
+pub(crate) fn memory(proxy: &Proxy, key: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", proxy.child.id().unwrap()));
     let status = status.unwrap();
     let line = status.lines().find(|line| line.starts_with(key)).unwrap();

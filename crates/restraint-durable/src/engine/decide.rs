@@ -9,8 +9,8 @@ use super::moves::{Decision, Errand, Facts, Move, Paid};
 use super::outcome::Answer;
 use crate::plan::{Plan, StepPlan};
 use crate::record::{Halt, Kind, Then};
-use crate::store::{Charge, Entry};
-use crate::{ExitReason, Remedy, Run, Status, StepRecord, Timestamp};
+use crate::store::Entry;
+use crate::{ExitReason, Remedy, Run, Status, StepRecord, Timestamp, WaitReason};
 
 pub(super) fn decide(run: &mut Run, job: &Plan, steps: &[&StepPlan], facts: &Facts) -> Decision {
     run.not_before = None;
@@ -160,22 +160,22 @@ impl<'a> At<'a> {
         step.effect == Effect::Unknown && (wants_to_know || step.inquiry.is_some())
     }
 
-    /// Writes the next attempt ahead, with its charge.
+    /// Writes the next attempt ahead, with its bill.
     fn attempt(&mut self, job: &Plan) -> Option<Decision> {
         let now = self.facts.now;
         if let Some(time) = self.step().retry_at.filter(|&time| time > now) {
             return Some(self.wait(time, job));
         }
-        let charge = self.plan.charge(Entry::Take(Purpose::Retry));
+        let bill = self.plan.bill(Entry::Take(Purpose::Retry));
         let paid = match self.step() {
-            step if step.attempts == 0 || charge.is_none() => Paid::Nothing,
+            step if step.attempts == 0 || bill.is_none() => Paid::Nothing,
             step if step.prepaid > 0 => Paid::Grant,
             _ => Paid::Token,
         };
-        if let (Paid::Token, Some(refill)) = (paid, self.facts.no_token) {
+        if let (Paid::Token, Some(refill)) = (paid, self.facts.no_token.for_retry) {
             let time = now.after(spread(refill));
             if time < self.run.deadline {
-                self.step().retry_at = Some(time);
+                self.step().put_off(time, WaitReason::Budget);
             } else {
                 self.give_up(ExitReason::Budget, None);
             }
@@ -188,7 +188,7 @@ impl<'a> At<'a> {
         step.idempotency_key = Some(key);
         step.attempts += 1;
         step.in_flight = true;
-        step.retry_at = None;
+        (step.retry_at, step.retry_for) = (None, None);
         step.prepaid -= u32::from(paid == Paid::Grant);
         step.tokens_spent = step
             .tokens_spent
@@ -198,8 +198,8 @@ impl<'a> At<'a> {
         }
         let what = format!("attempt {}", step.attempts);
         self.log(what);
-        let charge = charge.filter(|_| paid == Paid::Token);
-        Some((self.send(Errand::Attempt { paid, until }), charge))
+        let bill = bill.filter(|_| paid == Paid::Token);
+        Some((self.send(Errand::Attempt { paid, until }), bill))
     }
 
     /// Tokens follow the clock, so that they also rise when an id is pruned and used again.
@@ -231,7 +231,11 @@ impl<'a> At<'a> {
             let time = time.max(step.retry_at.unwrap_or(time));
             if time < deadline {
                 step.allowed = step.allowed.max(step.attempts.saturating_add(1));
-                step.schedule(time, delay);
+                let why = match reason {
+                    ExitReason::Budget => WaitReason::Budget,
+                    _ => WaitReason::Backoff,
+                };
+                step.schedule(time, delay, why);
                 return self.log(format!("{reason}; a long retry is set for {time}"));
             }
         }
@@ -271,16 +275,5 @@ impl Remedy {
             Self::Degrade => Some(Then::Degrade),
             Self::Retry | Self::RetryLater(_) | Self::Reconcile => None,
         }
-    }
-}
-
-impl StepPlan {
-    /// An entry in the stored bucket of the step's dependency, if that has a budget.
-    pub(super) fn charge(&self, entry: Entry) -> Option<Charge> {
-        Some(Charge {
-            policy: self.dependency.policy().budget.clone()?,
-            bucket: self.dependency.name().to_owned(),
-            entry,
-        })
     }
 }

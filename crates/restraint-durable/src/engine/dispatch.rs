@@ -13,7 +13,7 @@ use super::moves::Errand;
 use super::outcome::Answer;
 use crate::Lookup;
 use crate::call::Ticket;
-use crate::error::{causes, describe};
+use crate::error::describe;
 use crate::plan::{Encoded, StepPlan, Work};
 use crate::time::Clock;
 
@@ -53,6 +53,9 @@ pub(super) async fn dispatch(
         .min();
     let mut limit = own_limit.unwrap_or(policy.max_wait);
     let mut context = context.with_retries_owned();
+    if let Some(tenant) = &send.ticket.run.tenant {
+        context = context.with_tenant(tenant);
+    }
     if let Errand::Attempt { until, .. } | Errand::Check { until, .. } = errand {
         let left = until.since(clock.now());
         if left.is_zero() {
@@ -121,10 +124,12 @@ impl Sending<'_> {
         let (report, message) = match timeout(limit.saturating_add(GRACE), self.start(limit)).await
         {
             Ok(Ok(lookup)) => return lookup.into(),
-            Ok(Err(error)) => match causes(&*error).find_map(|e| e.downcast_ref::<Error>()) {
-                Some(ours) => (Some(ours.report()), cause(ours)),
-                None => (None, describe(&*error)),
-            },
+            Ok(Err(error)) => {
+                // Wrapped, it is searched as the layers search, through an `io::Error` too.
+                let wrapper = Error::new(Class::Unknown, error);
+                let ours = wrapper.find::<Error>();
+                (ours.map(Error::report), cause(ours.unwrap_or(&wrapper)))
+            }
             Err(_) => (None, "the attempt timed out".to_owned()),
         };
         if let Some(report) = report.filter(|r| r.attempts() == 0 && r.effect() == Effect::None) {

@@ -12,11 +12,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Engine;
 use super::decide::{At, decide};
 use super::dispatch::dispatch;
-use super::moves::{Facts, Move};
+use super::funds::Bill;
+use super::moves::{Facts, Move, Shortage};
 use super::outcome::Answer;
 use crate::call::Ticket;
 use crate::record::{Lease, draw_id};
-use crate::store::{Charge, Written};
+use crate::store::Written;
 use crate::time::{Clock, millis};
 use crate::{Run, RunError, Status, Timestamp};
 
@@ -78,8 +79,8 @@ impl<'a> Hold<'a> {
                 let entered = last.as_ref().and_then(|(index, errand, answer)| {
                     At::new(run, *index, &steps, facts).enter(*errand, answer)
                 });
-                let (next, charge) = decide(run, plan, &steps, facts);
-                (next, charge.or(entered))
+                let (next, bill) = decide(run, plan, &steps, facts);
+                (next, entered.into_iter().chain(bill).collect())
             });
             last = match next.await? {
                 Move::Leave => return Ok(()),
@@ -111,9 +112,10 @@ impl<'a> Hold<'a> {
     /// wrote first, or if the budget has no token for it.
     async fn commit<T>(
         &mut self,
-        change: impl Fn(&mut Run, &Facts) -> (T, Option<Charge>),
+        change: impl Fn(&mut Run, &Facts) -> (T, Vec<Bill>),
     ) -> Result<T, Parting> {
-        let mut no_token = None;
+        let tenant = self.run.tenant.clone();
+        let (mut no_token, mut advance) = (Shortage::default(), None);
         loop {
             let began = Instant::now();
             let facts = Facts {
@@ -125,18 +127,32 @@ impl<'a> Hold<'a> {
             };
             let mut new = Run::clone(&self.run);
             (new.status, new.lease) = (Status::Running, Some(self.lease));
-            let (value, charge) = change(&mut new, &facts);
+            let (value, bills) = change(&mut new, &facts);
+            let retry = bills.iter().find(|bill| bill.is_for_retry());
+            if let (Some(retry), None) = (retry, &advance) {
+                match retry.advance(tenant.as_deref()).await {
+                    Ok(tokens) => advance = Some(tokens),
+                    Err(wait) => no_token.for_retry = Some(wait),
+                }
+                // That may have taken time, so the decision is made afresh.
+                continue;
+            }
+            let charges = bills.iter().filter_map(Bill::stored).collect();
             let written = self
                 .engine
                 .store
-                .write(&self.run, &mut new, facts.now, charge);
+                .write(&self.run, &mut new, facts.now, charges);
             match written.await.map_err(|e| Parting::Error(e.into()))? {
                 Written::Done => {
+                    for bill in &bills {
+                        bill.settle(tenant.as_deref(), &mut advance);
+                    }
                     self.run = Arc::new(new);
                     self.renewed.send_replace(began);
                     return Ok(value);
                 }
-                Written::NoToken(wait) => no_token = Some(wait),
+                Written::NoToken(wait) if retry.is_some() => no_token.for_retry = Some(wait),
+                Written::NoToken(wait) => no_token.for_check = Some(wait),
                 Written::Stale(Some(run)) if run.lease == Some(self.lease) => self.run = run.into(),
                 Written::Stale(Some(run)) => return Err(Parting::Lost(run)),
                 Written::Stale(None) => return Err(Parting::Error(RunError::NotFound(new.id))),
@@ -199,7 +215,7 @@ impl<'a> Hold<'a> {
         while !(until_cancelled && self.run.cancel_requested) {
             sleep_until(due).await;
             due = Instant::now() + period;
-            match self.commit(|_, _| ((), None)).await {
+            match self.commit(|_, _| ((), Vec::new())).await {
                 Err(Parting::Error(RunError::Store(error))) => {
                     tracing::warn!(run = ?self.run.id, %error, "a lease could not be renewed");
                 }

@@ -33,6 +33,7 @@ impl At<'_> {
             asked: 0,
             lost: 0,
             expired: false,
+            lacks_token: false,
         })
     }
 
@@ -46,6 +47,7 @@ impl At<'_> {
         if self.plan.check.is_none() {
             return self.stay_in_doubt("the step has no check", job);
         }
+        self.make_up_for_absence(job);
         let (now, inquiry) = (self.facts.now, *self.inquiry());
         if inquiry.lost >= MAX_LOST {
             return self.stay_in_doubt("the check keeps killing its worker", job);
@@ -57,23 +59,35 @@ impl At<'_> {
             self.run.not_before = Some(inquiry.next_at);
             return Some((Move::Wait(inquiry.next_at), None));
         }
-        let charge = self.plan.charge(Entry::Take(Purpose::Reconciliation));
-        if let (Some(_), Some(refill)) = (&charge, self.facts.no_token) {
+        let bill = self.plan.bill(Entry::Take(Purpose::Reconciliation));
+        if let (Some(_), Some(refill)) = (&bill, self.facts.no_token.for_check) {
             let time = now.after(spread(refill));
-            if time > inquiry.until.max(self.settled_at()) {
+            if time > inquiry.until {
                 return self.stay_in_doubt("the budget has no token for a check", job);
             }
-            self.inquiry().next_at = time;
+            let inquiry = self.inquiry();
+            (inquiry.next_at, inquiry.lacks_token) = (time, true);
             return None;
         }
         let step = self.step();
-        step.tokens_spent = step.tokens_spent.saturating_add(charge.is_some().into());
+        step.tokens_spent = step.tokens_spent.saturating_add(bill.is_some().into());
         // Even the last check gets time to be answered.
         let until = inquiry
             .until
             .max(now + LAST_CHECK.max(self.plan.patience / 4));
         let settled = now >= self.settled_at();
-        Some((self.look_up(Errand::Check { settled, until }), charge))
+        Some((self.look_up(Errand::Check { settled, until }), bill))
+    }
+
+    /// The checks get their time again under a new owner, or under one that was frozen.
+    fn make_up_for_absence(&mut self, job: &Plan) {
+        let (now, mut from) = (self.facts.now, self.settled_at());
+        if now.since(self.inquiry().next_at) > job.lease {
+            from = from.max(now);
+        }
+        let until = from + self.plan.patience;
+        let inquiry = self.inquiry();
+        inquiry.until = inquiry.until.max(until);
     }
 
     fn stay_in_doubt(&mut self, why: &str, job: &Plan) -> Option<Decision> {
@@ -110,7 +124,7 @@ impl At<'_> {
                 let patience = self.plan.patience.max(Duration::from_millis(160));
                 let backoff = Backoff::default().base(patience / 16).cap(patience / 4);
                 let pause = backoff.delay(self.inquiry().asked, rand::random_range(0.5..1.0));
-                let until = self.inquiry().until.max(self.settled_at());
+                let until = self.inquiry().until;
                 self.ask_again(pause, answer, until, settled);
             }
         }
@@ -188,6 +202,7 @@ impl At<'_> {
     fn look_up(&mut self, errand: Errand) -> Move {
         let inquiry = self.inquiry();
         inquiry.lost += 1;
+        inquiry.lacks_token = false;
         inquiry.asked = inquiry.asked.saturating_add(1);
         self.step().lookups = self.step().lookups.saturating_add(1);
         self.send(errand)

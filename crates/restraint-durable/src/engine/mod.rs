@@ -10,6 +10,7 @@
 
 mod decide;
 mod dispatch;
+mod funds;
 mod hold;
 mod inquiry;
 mod moves;
@@ -116,6 +117,7 @@ impl Engine {
                 generation: run.generation + 1,
                 version: run.version,
                 fencing_token: run.fencing_token,
+                tenant: blank.tenant.clone(),
                 changes: std::mem::take(&mut run.changes),
                 outbox: std::mem::take(&mut run.outbox),
                 ..self.plan.new_run(&blank.id, blank.input.clone(), now)

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::funds::Bill;
 use crate::Timestamp;
 use crate::plan::StepPlan;
-use crate::store::Charge;
 
 /// What a decision needs to know besides the record.
 #[derive(Clone, Copy, Debug)]
@@ -15,8 +15,14 @@ pub(super) struct Facts {
     pub(super) clock_is_disputed: bool,
     /// Whether the worker is shutting down.
     pub(super) leaving: bool,
-    /// Set when the last decision failed for want of a token: the time until there is one.
-    pub(super) no_token: Option<Duration>,
+    pub(super) no_token: Shortage,
+}
+
+/// The time until there is a token, for each purpose that a decision has found to have none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Shortage {
+    pub(super) for_retry: Option<Duration>,
+    pub(super) for_check: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,4 +66,4 @@ impl Errand {
     }
 }
 
-pub(super) type Decision = (Move, Option<Charge>);
+pub(super) type Decision = (Move, Option<Bill>);

@@ -8,12 +8,13 @@ use restraint_core::{Class, Effect, Outcome, Stop};
 use serde_json::Value;
 
 use super::decide::{At, spread};
+use super::funds::Bill;
 use super::moves::{Errand, Paid};
 use crate::plan::{Encoded, StepPlan};
 use crate::record::{Then, clip, push_bounded};
-use crate::store::{Charge, Entry};
+use crate::store::Entry;
 use crate::time::millis;
-use crate::{ExitReason, Failure, Remedy, StepRecord, Timestamp};
+use crate::{ExitReason, Failure, Remedy, StepRecord, Timestamp, WaitReason};
 
 #[derive(Debug)]
 pub(super) enum Answer {
@@ -68,7 +69,7 @@ impl Answer {
 
 impl At<'_> {
     /// Returns what the budget gains by it.
-    pub(super) fn enter(&mut self, errand: Errand, answer: &Answer) -> Option<Charge> {
+    pub(super) fn enter(&mut self, errand: Errand, answer: &Answer) -> Option<Bill> {
         match (errand, answer) {
             (Errand::Attempt { paid, .. }, Answer::NotSent(..)) => {
                 return self.take_back(paid, answer);
@@ -81,7 +82,7 @@ impl At<'_> {
         None
     }
 
-    pub(super) fn enter_attempt(&mut self, answer: &Answer) -> Option<Charge> {
+    pub(super) fn enter_attempt(&mut self, answer: &Answer) -> Option<Bill> {
         self.step().in_flight = false;
         self.step().refusals = 0;
         self.note_failure(answer);
@@ -89,7 +90,7 @@ impl At<'_> {
             Answer::Found(result) => {
                 self.log("applied");
                 self.complete(result);
-                return self.plan.charge(Entry::Earn);
+                return self.plan.bill(Entry::Earn);
             }
             Answer::Failed(outcome, _) => self.fail(*outcome),
             _ => self.fail(Outcome::failure(Class::Ambiguous)),
@@ -152,6 +153,7 @@ impl At<'_> {
         step.effect = step.effect.max(outcome.effect.min(Effect::Unknown));
         // Even an operator's extension must wait for the hint.
         step.retry_at = outcome.retry_after.map(|hint| now.after(hint));
+        step.retry_for = step.retry_at.and(Some(WaitReason::RetryAfter));
 
         if let Some(then) = remedy.and_then(Remedy::ending) {
             return self.halt(ExitReason::Remedy, then, None);
@@ -175,7 +177,8 @@ impl At<'_> {
                     Some(Remedy::RetryLater(least)) => delay.max(least),
                     _ => delay,
                 };
-                step.schedule(now.after(delay), delay);
+                let why = step.retry_for.unwrap_or(WaitReason::Backoff);
+                step.schedule(now.after(delay), delay, why);
             }
             Next::Resend => {}
         }
@@ -185,33 +188,36 @@ impl At<'_> {
     }
 
     /// Undoes the write-ahead of an attempt that was never sent.
-    fn take_back(&mut self, paid: Paid, answer: &Answer) -> Option<Charge> {
+    fn take_back(&mut self, paid: Paid, answer: &Answer) -> Option<Bill> {
         self.note_failure(answer);
         self.log(format!("not sent{}", answer.cause()));
         let (now, step) = (self.facts.now, &mut self.run.steps[self.index]);
         step.in_flight = false;
         step.attempts = step.attempts.saturating_sub(1);
-        step.prepaid = step.prepaid.saturating_add((paid == Paid::Grant).into());
-        step.tokens_spent = step
-            .tokens_spent
-            .saturating_sub((paid == Paid::Token).into());
+        // A shared budget takes no token back, so the run keeps it for its next try.
+        let is_refunded = paid == Paid::Token && self.plan.dependency.shared_budget().is_none();
+        let is_kept = paid != Paid::Nothing && !is_refunded;
+        step.prepaid = step.prepaid.saturating_add(is_kept.into());
+        step.tokens_spent = step.tokens_spent.saturating_sub(is_refunded.into());
         step.refusals = step.refusals.saturating_add(1);
         let backoff = &self.plan.dependency.policy().backoff;
         let delay = backoff.delay(step.refusals, rand::random());
         let time = now.after(spread(delay.max(answer.hint())));
-        step.retry_at = Some(time);
+        step.put_off(time, WaitReason::Refused);
         if time >= self.run.deadline {
             self.give_up(ExitReason::Refused, None);
         }
-        self.plan
-            .charge(Entry::Refund)
-            .filter(|_| paid == Paid::Token)
+        self.plan.bill(Entry::Refund).filter(|_| is_refunded)
     }
 }
 
 impl StepRecord {
-    pub(super) fn schedule(&mut self, time: Timestamp, delay: Duration) {
-        self.retry_at = Some(time);
+    pub(super) fn put_off(&mut self, time: Timestamp, why: WaitReason) {
+        (self.retry_at, self.retry_for) = (Some(time), Some(why));
+    }
+
+    pub(super) fn schedule(&mut self, time: Timestamp, delay: Duration, why: WaitReason) {
+        self.put_off(time, why);
         push_bounded(&mut self.delays_ms, millis(delay), 32);
     }
 }

@@ -19,7 +19,7 @@ words! {
         Completed = "completed",
         /// A step's attempts are spent.
         Exhausted = "exhausted",
-        /// The stored retry budget would not refill in time.
+        /// A retry budget would not refill in time.
         Budget = "budget",
         /// The dependency's breaker or admission limit refused it until time ran out.
         Refused = "refused",
@@ -118,7 +118,7 @@ pub struct Exit {
     pub attempts: u32,
     /// The delays between attempts in milliseconds, up to 32 for each step.
     pub delays_ms: Vec<u64>,
-    /// Tokens taken from stored budgets by retries and checks.
+    /// Tokens taken from budgets by retries and checks.
     pub tokens_spent: u32,
     /// `unknown` if any write is unaccounted for, else `applied` if any stands.
     pub effect: Effect,

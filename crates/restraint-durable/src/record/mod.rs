@@ -4,6 +4,7 @@
 mod bounds;
 mod exit;
 mod step;
+mod wait;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub(crate) use exit::{Halt, Then};
 pub(crate) use step::Turn;
 pub use step::{Failure, StepRecord};
 pub(crate) use step::{Inquiry, Kind};
+pub use wait::{Wait, WaitReason};
 
 use crate::{RunError, Timestamp};
 
@@ -67,6 +69,9 @@ pub struct Run {
     pub version: u64,
     /// What it was started with.
     pub input: Value,
+    /// The tenant of the context that started it, who pays for its retries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     /// When this generation was recorded.
     pub created: Timestamp,
     /// When it was last written.
@@ -148,6 +153,7 @@ impl Run {
             generation: 1,
             version: 0,
             input,
+            tenant: None,
             created: now,
             updated: now,
             deadline,

@@ -4,7 +4,7 @@ use restraint_core::{Class, Effect};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Halt;
+use super::{Halt, WaitReason};
 use crate::Timestamp;
 
 /// The account of one step or compensation.
@@ -31,7 +31,7 @@ pub struct StepRecord {
     pub effect: Effect,
     /// Times that it was checked or polled.
     pub lookups: u32,
-    /// Tokens that it took from its dependency's stored budget.
+    /// Tokens that it took from its dependency's budget.
     pub tokens_spent: u32,
     /// Its last 32 delays between attempts, in milliseconds.
     pub delays_ms: Vec<u64>,
@@ -48,13 +48,16 @@ pub struct StepRecord {
     pub(crate) unknown_failures: u8,
     /// Times in a row that the breaker or admission refused it.
     pub(crate) refusals: u32,
-    /// Attempts that an operator granted, which cost no token.
+    /// Attempts that cost no token: an operator granted them, or the token is already taken.
     pub(crate) prepaid: u32,
     /// Whether an attempt may have taken effect and can't simply be repeated.
     pub(crate) in_doubt: bool,
     /// When the idempotency key was first written ahead.
     pub(crate) key_since: Option<Timestamp>,
     pub(crate) retry_at: Option<Timestamp>,
+    /// Why it waits until `retry_at`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retry_for: Option<WaitReason>,
     pub(crate) inquiry: Option<Inquiry>,
     /// Why it makes no more attempts. The run follows once any doubt is settled.
     pub(crate) halt: Option<Halt>,
@@ -89,6 +92,9 @@ pub(crate) struct Inquiry {
     pub(crate) lost: u32,
     /// Whether its time ran out with no answer.
     pub(crate) expired: bool,
+    /// Whether `next_at` is when the budget should have a token.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) lacks_token: bool,
 }
 
 /// A classified error.
@@ -135,6 +141,7 @@ impl StepRecord {
             in_doubt: false,
             key_since: None,
             retry_at: None,
+            retry_for: None,
             inquiry: None,
             halt: None,
             guard: Value::Null,
@@ -155,7 +162,7 @@ impl StepRecord {
     pub(crate) fn complete(&mut self, result: Value) {
         self.clear_doubt();
         self.halt = None;
-        self.retry_at = None;
+        (self.retry_at, self.retry_for) = (None, None);
         if let Some(turn) = &mut self.turn {
             (turn.answered, turn.answer) = (true, result);
             self.turns = self.turns.saturating_add(1);

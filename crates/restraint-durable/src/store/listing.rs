@@ -1,12 +1,17 @@
 //! Queries over many runs. Each reads an index, so ended runs cost the others nothing.
 
-use super::Store;
+use std::collections::VecDeque;
+
 use super::runs::{ENDED, NEEDS_PERSON, OPEN, SELECT};
-use super::sql::{Access, Result};
+use super::sql::{Access, Result, Row};
+use super::{Store, Stored};
 use crate::record::check_name;
 use crate::{Event, Run, Status, Timestamp};
 
 const MAX_LIMIT: u32 = 10_000;
+/// The most that a listing reads at once, unless one record is larger.
+const READ_BYTES: u64 = 1 << 20;
+const READ_RUNS: usize = 100;
 /// Runs deleted in one transaction, so that pruning never holds up workers for long.
 const PRUNE_BATCH: u64 = 1000;
 
@@ -68,6 +73,11 @@ impl Filter {
         self
     }
 
+    fn still_fits(&self, run: &Run) -> bool {
+        self.status.is_none_or(|status| status == run.status)
+            && (run.needs_person || !self.needs_person)
+    }
+
     fn least_urgency(&self) -> i64 {
         match self.status {
             _ if self.needs_person => NEEDS_PERSON,
@@ -77,31 +87,107 @@ impl Filter {
     }
 }
 
+/// The runs that a [`Filter`] selects, read a few at a time. See [`Store::scan`].
+#[derive(Debug)]
+pub struct Listing {
+    store: Store,
+    filter: Filter,
+    selected: usize,
+    /// The id of each run that has yet to be read, and the size of its record.
+    unread: VecDeque<(String, u64)>,
+    rows: VecDeque<Row>,
+}
+
+impl Listing {
+    /// How many runs the filter selected when the listing began.
+    pub fn selected(&self) -> usize {
+        self.selected
+    }
+
+    /// The next run, as it is now. One that has been pruned since, or no longer fits the filter,
+    /// is passed over.
+    pub async fn next(&mut self) -> Result<Option<Stored>> {
+        loop {
+            match self.rows.pop_front().as_ref().map(Stored::of) {
+                Some(Stored::Run(run)) if !self.filter.still_fits(&run) => {}
+                None if !self.unread.is_empty() => self.read_more().await?,
+                stored => return Ok(stored),
+            }
+        }
+    }
+
+    async fn read_more(&mut self) -> Result<()> {
+        let mut bytes = 0_u64;
+        let ids = self.unread.iter().take(READ_RUNS).map_while(|(id, size)| {
+            let is_first = bytes == 0;
+            bytes = bytes.saturating_add(*size);
+            (is_first || bytes <= READ_BYTES).then(|| id.clone())
+        });
+        let ids: Vec<String> = ids.collect();
+        let count = ids.len();
+        let rows = self.store.queue.submit(Access::Read, move |db| {
+            let places: Vec<_> = (1..=count).map(|n| format!("${n}")).collect();
+            let sql = format!("{SELECT} WHERE id IN ({})", places.join(", "));
+            let params: Vec<_> = ids.iter().map(|id| id.as_str().into()).collect();
+            let mut rows = db.query(&sql, &params)?;
+            rows.sort_by_cached_key(|row| ids.iter().position(|id| *id == row.remains(0)));
+            Ok(rows)
+        });
+        self.rows = rows.await?.into();
+        self.unread.drain(..count);
+        Ok(())
+    }
+}
+
 impl Store {
     /// Runs that need a person, then open runs, then ended ones; within each, the latest first.
+    ///
+    /// It holds every record at once, and leaves out damaged ones with a warning.
+    /// [`scan`](Self::scan) does neither.
     pub async fn list(&self, filter: Filter) -> Result<Vec<Run>> {
-        if filter
-            .job
-            .as_ref()
-            .is_some_and(|job| check_name("job name", job).is_err())
-        {
-            return Ok(Vec::new());
+        let (mut listing, mut runs) = (self.scan(filter).await?, Vec::new());
+        while let Some(stored) = listing.next().await? {
+            match self.whole(stored) {
+                Ok(run) => runs.push(run),
+                Err(error) => tracing::warn!(%error, "a run is left out of a list"),
+            }
         }
-        let rows = self.queue.submit(Access::Read, move |db| {
-            let sql = format!(
-                "{SELECT} WHERE urgency >= $1 AND $2 IN ('', job) AND $3 IN ('', status) \
-                 ORDER BY urgency DESC, updated DESC, id LIMIT $4 OFFSET $5"
-            );
-            let params = [
-                filter.least_urgency().into(),
-                filter.job.as_deref().unwrap_or("").into(),
-                filter.status.map_or("", Status::as_str).into(),
-                i64::from(filter.limit).into(),
-                filter.offset.into(),
-            ];
-            db.query(&sql, &params)
+        Ok(runs)
+    }
+
+    /// The runs of [`list`](Self::list) and any damaged ones among them, one at a time. It holds
+    /// their ids, and one record or 1 MiB of them.
+    pub async fn scan(&self, filter: Filter) -> Result<Listing> {
+        let wanted = filter.clone();
+        let unread = self.queue.submit(Access::Read, move |db| {
+            let job = wanted.job.as_deref();
+            if job.is_some_and(|job| check_name("job name", job).is_err()) {
+                return Ok(VecDeque::new());
+            }
+            let rows = db.query(
+                "SELECT id, CAST(octet_length(record) AS BIGINT) FROM restraint_runs \
+                 WHERE urgency >= $1 AND $2 IN ('', job) AND $3 IN ('', status) \
+                 ORDER BY urgency DESC, updated DESC, id LIMIT $4 OFFSET $5",
+                &[
+                    wanted.least_urgency().into(),
+                    job.unwrap_or("").into(),
+                    wanted.status.map_or("", Status::as_str).into(),
+                    i64::from(wanted.limit).into(),
+                    wanted.offset.into(),
+                ],
+            )?;
+            let size = |row: &Row| row.int(1).unwrap_or(0).unsigned_abs();
+            let unread = rows.iter().map(|row| (row.remains(0).into(), size(row)));
+            Ok(unread.collect())
         });
-        rows.await?.iter().map(|row| self.decode(row)).collect()
+        let unread = unread.await?;
+        Ok(Listing {
+            store: self.clone(),
+            filter,
+            selected: unread.len(),
+            unread,
+            rows: VecDeque::new(),
+        })
     }
 
     /// The last 1,000 times that runs were [pruned](crate::Operator::prune), the latest first.
@@ -130,9 +216,9 @@ impl Store {
                 &[job.as_str().into(), now.into(), (limit as u64).into()],
             )?;
             let running = Status::Running.as_str();
-            let due = rows.iter();
-            due.map(|row| Ok((row.text(0)?.to_owned(), row.text(1)? == running)))
-                .collect()
+            // A damaged row must not hold up the others.
+            let due = |row: &Row| Some((row.text(0).ok()?.to_owned(), row.remains(1) == running));
+            Ok(rows.iter().filter_map(due).collect())
         });
         due.await
     }

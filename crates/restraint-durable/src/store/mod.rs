@@ -1,6 +1,7 @@
 //! Where runs are kept. Both databases serve the same queries through [`sql::Connection`].
 
 mod buckets;
+mod damage;
 mod listing;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -16,7 +17,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use buckets::{Charge, Entry};
-pub use listing::Filter;
+pub use damage::{DamagedRun, Stored};
+pub use listing::{Filter, Listing};
 use queue::Queue;
 pub(crate) use runs::Written;
 use sql::{Backend, Result};
@@ -37,7 +39,7 @@ impl Store {
     /// Opens the store at a path (SQLite) or a `postgres://` URL, and creates or migrates it if
     /// need be.
     ///
-    /// A file that is newer, damaged or not a store is an error, and is left as it was.
+    /// A file that is empty, newer, damaged or not a store is an error, and is left as it was.
     pub async fn open(location: impl AsRef<OsStr>) -> Result<Self> {
         Self::locate(location.as_ref().to_owned(), true).await
     }
@@ -62,6 +64,7 @@ impl Store {
                 Ok((Clock::starting_at(db.wall_clock()?), db))
             });
             let (clock, db) = opened.map_err(|error| error.at(backend.name()))?;
+            backend.opened();
             let queue = Queue::new(backend, db);
             Ok(Self { queue, clock })
         });

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Store;
-use super::buckets::{Charge, Quote};
+use super::buckets::{self, Charge, Quote};
 use super::sql::{Access, Connection, Param, Result, Row};
+use super::{Store, Stored};
 use crate::{Run, RunError, Status, StoreError, StoreErrorKind, Timestamp};
 
 /// The `urgency` column, which orders lists.
@@ -14,7 +14,7 @@ pub(super) const NEEDS_PERSON: i64 = 2;
 
 /// What must still be true of a row for a write to replace it.
 #[derive(Clone, Copy, Debug)]
-struct Fence {
+pub(super) struct Fence {
     nonce: u64,
     generation: u64,
     version: u64,
@@ -40,7 +40,7 @@ pub(crate) enum Written<R = Box<Run>> {
 }
 
 /// A run's columns, made ready outside the transaction.
-struct Columns {
+pub(super) struct Columns {
     id: String,
     job: String,
     status: Status,
@@ -52,7 +52,8 @@ struct Columns {
 }
 
 impl Columns {
-    fn of(run: &Run) -> serde_json::Result<Self> {
+    pub(super) fn of(run: &Run) -> Result<Self> {
+        let unwritable = |error| StoreError::new(StoreErrorKind::Damaged, error);
         Ok(Self {
             id: run.id.clone(),
             job: run.job.clone(),
@@ -65,12 +66,12 @@ impl Columns {
             },
             due: run.due().map(Timestamp::as_millis),
             updated: run.updated.as_millis(),
-            record: serde_json::to_string(run)?,
+            record: serde_json::to_string(run).map_err(unwritable)?,
         })
     }
 
     /// Inserts the row, or replaces the one that `over` describes. Returns whether it could.
-    fn put(&self, db: &mut dyn Connection, over: Option<Fence>) -> Result<bool> {
+    pub(super) fn put(&self, db: &mut dyn Connection, over: Option<Fence>) -> Result<bool> {
         let mut params = vec![
             self.job.as_str().into(),
             self.status.as_str().into(),
@@ -100,10 +101,11 @@ impl Columns {
     }
 }
 
-/// The columns that [`Store::decode`] reads.
-pub(super) const SELECT: &str = "SELECT id, record, nonce, generation, version FROM restraint_runs";
+/// The columns that [`Stored::of`] reads.
+pub(super) const SELECT: &str =
+    "SELECT id, record, nonce, generation, version, job, updated FROM restraint_runs";
 
-fn select(db: &mut dyn Connection, id: &str) -> Result<Option<Row>> {
+pub(super) fn select(db: &mut dyn Connection, id: &str) -> Result<Option<Row>> {
     let rows = db.query(&format!("{SELECT} WHERE id = $1"), &[id.into()])?;
     Ok(rows.into_iter().next())
 }
@@ -111,12 +113,8 @@ fn select(db: &mut dyn Connection, id: &str) -> Result<Option<Row>> {
 impl Store {
     /// The run with this id, if there is one.
     pub async fn get(&self, id: &str) -> Result<Option<Run>> {
-        if crate::record::check_name("run id", id).is_err() {
-            return Ok(None);
-        }
-        let id = id.to_owned();
-        let row = self.queue.submit(Access::Read, move |db| select(db, &id));
-        row.await?.map(|row| self.decode(&row)).transpose()
+        let stored = self.inspect(id).await?;
+        stored.map(|stored| self.whole(stored)).transpose()
     }
 
     pub(crate) async fn load(&self, id: &str) -> std::result::Result<Run, RunError> {
@@ -124,7 +122,7 @@ impl Store {
         run.ok_or_else(|| RunError::NotFound(id.to_owned()))
     }
 
-    /// Stores `new` in place of `old` and enters the charge, both or neither.
+    /// Stores `new` in place of `old` and enters the charges, all or none.
     ///
     /// An `old` of version 0 has never been stored.
     pub(crate) async fn write(
@@ -132,34 +130,29 @@ impl Store {
         old: &Run,
         new: &mut Run,
         now: Timestamp,
-        charge: Option<Charge>,
+        charges: Vec<Charge>,
     ) -> Result<Written> {
         new.version = old.version + 1;
         new.updated = old.updated.max(now);
         let over = (old.version > 0).then(|| Fence::of(old));
-        let columns = Columns::of(new).map_err(|error| self.damaged(&new.id, error))?;
+        let columns = Columns::of(new).map_err(|error| error.at(self.queue.name()))?;
         let bucket_time = self.clock.now();
         let written = self.queue.submit(Access::Write, move |db| {
-            let quote = match &charge {
-                Some(charge) => charge.quote(db, bucket_time)?,
-                None => Quote::Unchanged,
+            let levels = match buckets::quote(db, &charges, bucket_time)? {
+                Quote::Empty(wait) => return Ok(Written::NoToken(wait)),
+                Quote::Levels(levels) => levels,
             };
-            if let Quote::Empty(wait) = quote {
-                return Ok(Written::NoToken(wait));
-            }
             if !columns.put(db, over)? {
                 return select(db, &columns.id).map(Written::Stale);
             }
-            if let (Some(charge), Quote::Changed(bucket)) = (charge, quote) {
-                charge.pay(db, &bucket)?;
-            }
+            levels.save(db)?;
             Ok(Written::Done)
         });
         Ok(match written.await? {
             Written::Done => Written::Done,
             Written::NoToken(wait) => Written::NoToken(wait),
             Written::Stale(row) => {
-                let run = row.map(|row| self.decode(&row)).transpose()?;
+                let run = row.map(|row| self.whole(Stored::of(&row))).transpose()?;
                 Written::Stale(run.map(Box::new))
             }
         })
@@ -178,29 +171,11 @@ impl Store {
             if new == run {
                 return Ok(run);
             }
-            match self.write(&run, &mut new, now, None).await? {
+            match self.write(&run, &mut new, now, Vec::new()).await? {
                 Written::Stale(Some(latest)) => run = *latest,
                 Written::Stale(None) => return Err(RunError::NotFound(run.id)),
                 Written::Done | Written::NoToken(_) => return Ok(new),
             }
         }
-    }
-
-    pub(super) fn decode(&self, row: &Row) -> Result<Run> {
-        let located = |error: StoreError| error.at(self.queue.name());
-        let (id, record) = (row.text(0).map_err(located)?, row.text(1).map_err(located)?);
-        let run: Run = serde_json::from_str(record).map_err(|error| self.damaged(id, error))?;
-        // A record that disagrees with its row could never be written again.
-        let fence = [run.nonce, run.generation, run.version].map(u64::cast_signed);
-        let agrees = (2..).zip(fence).all(|(at, n)| row.int(at).ok() == Some(n));
-        if run.id != id || !agrees || run.steps.is_empty() {
-            return Err(self.damaged(id, "it disagrees with its row"));
-        }
-        Ok(run)
-    }
-
-    fn damaged(&self, id: &str, problem: impl std::fmt::Display) -> StoreError {
-        let detail = format!("the record of run {id:?} can't be read: {problem}");
-        StoreError::new(StoreErrorKind::Damaged, detail).at(self.queue.name())
     }
 }

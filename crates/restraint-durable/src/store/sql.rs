@@ -1,6 +1,7 @@
 //! The little that the store asks of a database, so that its queries are written once.
 
-use std::time::Duration;
+use std::borrow::Cow;
+use std::time::{Duration, SystemTime};
 
 use crate::{StoreError, StoreErrorKind};
 
@@ -11,6 +12,8 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// The store's location, with no password in it.
     fn name(&self) -> &str;
     fn connect(&self) -> Result<Box<dyn Connection>>;
+    /// Is told once the store has its tables.
+    fn opened(&self) {}
     /// The most connections to use at once.
     fn connections(&self) -> usize;
     /// The most requests that may share a transaction.
@@ -34,9 +37,13 @@ pub(crate) trait Connection: Send {
     fn schema_version(&mut self) -> Result<i64>;
     fn set_schema_version(&mut self, version: i64) -> Result<()>;
     /// Readies a database that has turned out to be ours, or empty.
-    fn adopt(&mut self) -> Result<()>;
+    fn adopt(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// The time since the Unix epoch, on a clock that all users of the database share.
-    fn wall_clock(&mut self) -> Result<Duration>;
+    fn wall_clock(&mut self) -> Result<Duration> {
+        Ok(crate::time::since_epoch(SystemTime::now()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +82,7 @@ impl<'a> From<&'a str> for Param<'a> {
 pub(crate) enum Cell {
     Int(i64),
     Text(String),
+    Bytes(Vec<u8>),
     Other,
 }
 
@@ -93,6 +101,16 @@ impl Row {
         match self.0.get(column) {
             Some(Cell::Text(text)) => Ok(text),
             _ => Err(mistyped("text")),
+        }
+    }
+
+    /// Whatever a column of a damaged row holds, as near as text can show it.
+    pub(crate) fn remains(&self, column: usize) -> Cow<'_, str> {
+        match self.0.get(column) {
+            Some(Cell::Text(text)) => text.into(),
+            Some(Cell::Bytes(bytes)) => String::from_utf8_lossy(bytes),
+            Some(Cell::Int(number)) => number.to_string().into(),
+            Some(Cell::Other) | None => "".into(),
         }
     }
 }

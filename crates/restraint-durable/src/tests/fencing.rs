@@ -145,7 +145,9 @@ async fn a_stale_write_cannot_touch_a_pruned_id_that_is_used_again(site: Site) {
     let new = job.submit("p", &7).await.unwrap();
     assert_eq!((old.generation, old.version), (new.generation, new.version));
 
-    let written = store.write(&old, &mut old.clone(), old.updated, None).await;
+    let written = store
+        .write(&old, &mut old.clone(), old.updated, Vec::new())
+        .await;
     assert!(matches!(written, Ok(crate::store::Written::Stale(Some(found))) if *found == new));
 }
 

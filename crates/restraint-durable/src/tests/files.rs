@@ -24,7 +24,15 @@ async fn a_newer_damaged_or_foreign_file_is_refused_and_left_as_it_was() {
     };
     let foreign = Site::sqlite();
     foreign.sql("CREATE TABLE photos (name TEXT)").await;
+    let tableless = Site::sqlite();
+    tableless.sql("PRAGMA journal_mode = WAL").await;
     let mut rows = vec![
+        (Vec::new(), StoreErrorKind::Damaged),
+        // A young store that was copied without its log.
+        (
+            fs::read(&tableless.location).unwrap(),
+            StoreErrorKind::Damaged,
+        ),
         (b"x".to_vec(), StoreErrorKind::Foreign),
         (
             "Dear diary,\n".repeat(500).into_bytes(),
@@ -49,6 +57,25 @@ async fn a_newer_damaged_or_foreign_file_is_refused_and_left_as_it_was() {
         assert_mentions(error, "runs.db");
         assert!(fs::read(&site.location).unwrap() == bytes);
     }
+}
+
+#[tokio::test]
+async fn an_empty_file_is_a_new_store_only_while_it_is_being_created() {
+    let site = Site::sqlite();
+    // Its creator dies before making the tables.
+    site.connect(|_| ()).await;
+    assert_eq!(fs::read(&site.location).unwrap(), b"");
+    drop(site.open().await);
+
+    fs::write(&site.location, "").unwrap();
+    let log = format!("{}-wal", site.location);
+    fs::write(&log, "the newest commits").unwrap();
+    let error = Store::open(&site.location).await.unwrap_err();
+    assert_mentions(error, "the file is empty");
+    assert!(fs::exists(log).unwrap());
+
+    fs::remove_file(&site.location).unwrap();
+    assert_eq!(site.open().await.get("p").await.unwrap(), None);
 }
 
 #[tokio::test]

@@ -21,8 +21,10 @@ macro_rules! on_both_stores {
     };
 }
 
+mod budgets;
 mod clocks;
 mod crashes;
+mod damage;
 mod fencing;
 mod files;
 #[cfg(feature = "loops")]
@@ -40,3 +42,4 @@ mod restarts;
 mod serving;
 mod stores;
 mod support;
+mod waits;

@@ -1,5 +1,10 @@
 //! What only a server can do to a store.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use tokio::net::{TcpListener, TcpStream};
+
 use super::stores::store_error;
 use super::support::*;
 
@@ -107,7 +112,7 @@ async fn a_worker_frozen_inside_a_transaction_loses_its_locks() {
 
 #[tokio::test]
 async fn a_server_that_hangs_up_is_reported_without_the_password() {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move { drop(listener.accept().await) });
     let error = Store::open(format!("postgres://me:secret@{address}/runs"))
@@ -117,4 +122,87 @@ async fn a_server_that_hangs_up_is_reported_without_the_password() {
         error,
         &format!("\"postgres://{address}/runs\" is unavailable"),
     );
+}
+
+/// The primary's host and port.
+fn primary() -> String {
+    Site::server().split(['@', '/']).nth(3).unwrap().to_owned()
+}
+
+async fn pay(store: &Store, id: &str) -> Result<u32, RunError> {
+    Bank::default().job(store).run(id, &7).await
+}
+
+/// A site whose tables the standby has too, and the standby's address.
+async fn replicated() -> (Site, String) {
+    let (site, standby) = (
+        Site::postgres().await,
+        setting("RESTRAINT_TEST_POSTGRES_STANDBY"),
+    );
+    drop(site.open().await);
+    for _ in 0..3000 {
+        let location = site.location.replace(&primary(), &standby);
+        if Store::open_existing(location).await.is_ok() {
+            return (site, standby);
+        }
+        sleep(ms(20)).await;
+    }
+    panic!("the standby should have caught up");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run by .ci/suites/postgres"]
+async fn the_primary_is_found_behind_a_silent_host_and_a_standby() {
+    let (site, standby) = replicated().await;
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let hosts = format!("{},{standby},{}", silent.local_addr().unwrap(), primary());
+    let location = site.location.replace(&primary(), &hosts);
+    let store = Store::open(&location).await.unwrap();
+    assert_eq!(pay(&store, "p").await.unwrap(), 7);
+
+    let location = site.location.replace(&primary(), &standby);
+    let store = Store::open(&location).await.unwrap();
+    assert_mentions(pay(&store, "q").await.unwrap_err(), "standby");
+    store.list(Filter::default()).await.unwrap();
+    let choosy = Store::open(format!("{location}&target_session_attrs=primary"));
+    assert_mentions(choosy.await.unwrap_err(), "`target_session_attrs`");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run by .ci/suites/postgres"]
+async fn a_connection_to_a_standby_is_not_kept() {
+    let (site, standby) = replicated().await;
+    let front = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = front.local_addr().unwrap().to_string();
+    let (servers, current) = ([standby, primary()], Arc::new(AtomicUsize::new(0)));
+    let chosen = Arc::clone(&current);
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = front.accept().await {
+            let server = TcpStream::connect(&servers[chosen.load(SeqCst)]).await;
+            let mut server = server.unwrap();
+            tokio::spawn(
+                async move { tokio::io::copy_bidirectional(&mut client, &mut server).await },
+            );
+        }
+    });
+    let store = Store::open(site.location.replace(&primary(), &address));
+    let store = store.await.unwrap();
+    pay(&store, "p").await.unwrap_err();
+    store.list(Filter::default()).await.unwrap();
+    current.store(1, SeqCst);
+    assert_eq!(pay(&store, "p").await.unwrap(), 7);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run by .ci/suites/postgres"]
+async fn a_port_and_a_client_certificate_can_be_given_in_the_query() {
+    let (root, primary) = (setting("RESTRAINT_TEST_POSTGRES_CA"), primary());
+    let (host, port) = primary.split_once(':').unwrap();
+    let url = format!("postgres://certified@{host}/careful?port={port}&sslrootcert={root}");
+    assert_mentions(Store::open(&url).await.unwrap_err(), "client certificate");
+    let files = root.replace("root.crt", "client");
+    let url = format!("{url}&sslcert={files}.crt&sslkey={files}.key");
+    let site = Site::at(url, None);
+    let user = site.connect(|db| db.query("SELECT current_user::text", &[]));
+    assert_eq!(user.await.unwrap()[0].text(0).unwrap(), "certified");
 }

@@ -15,6 +15,8 @@ on_both_stores!(
     a_live_key_is_resent_unchanged_with_no_check,
     a_key_past_its_retention_is_reconciled_and_never_resent,
     checks_spend_the_reserve_that_retries_cannot,
+    checks_get_their_time_again_after_a_restart,
+    proof_of_no_effect_is_found_inside_an_io_error,
     an_expired_run_is_still_reconciled,
     a_cancelled_run_is_still_reconciled,
     the_check_at_the_settle_time_is_made_however_short_the_time_for_checks,
@@ -264,4 +266,40 @@ async fn the_check_at_the_settle_time_is_made_however_short_the_time_for_checks(
     let step = bank.step(&plain()).reconcile_for(Duration::ZERO);
     job(&site.open().await, step).run("p", &7).await.unwrap();
     assert_eq!(bank.tally(), (1, 1));
+}
+
+async fn checks_get_their_time_again_after_a_restart(site: Site) {
+    for (id, outage, is_settled) in [("brief", secs(30), true), ("lasting", HOUR, false)] {
+        let bank = Bank::new([Reply::PaySilently]);
+        bank.books().blind = true;
+        crash_after(secs(10), bank.job(&site.open().await).run(id, &7)).await;
+        sleep(HOUR).await;
+
+        let (job, began) = (bank.job(&site.open().await), Instant::now());
+        let recovery = async {
+            sleep(outage).await;
+            bank.books().blind = false;
+        };
+        let run = async { (job.run(id, &7).await, began.elapsed()) };
+        let ((result, took), ()) = tokio::join!(run, recovery);
+        assert_eq!((result.is_ok(), bank.tally()), (is_settled, (1, 1)));
+        assert!(took < LEASE + SETTLE + secs(61), "{took:?}");
+    }
+}
+
+async fn proof_of_no_effect_is_found_inside_an_io_error(site: Site) {
+    let store = site.open().await;
+    let pay = |call: Call<u32>| async move {
+        let refused = restraint::Verdict::failure(Class::Transient).with_no_effect();
+        let error = std::io::Error::other(restraint::Error::new(refused, "no route"));
+        match call.attempt() {
+            1 => Err(error),
+            2 => Err(std::io::Error::other(error)),
+            _ => Ok(7),
+        }
+    };
+    let step = || Step::new("pay", &plain(), pay);
+    for (id, step) in [("wrapped", step()), ("via client", step().via_client())] {
+        assert_eq!(job(&store, step).run(id, &7).await.unwrap(), 7, "{id}");
+    }
 }

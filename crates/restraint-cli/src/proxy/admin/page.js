@@ -154,9 +154,10 @@ async function refreshRuns() {
     const body = document.createElement("tbody");
     for (const run of runs) {
       const row = body.insertRow();
-      const cells = [run.id, run.job, run.status, count(run.attempts), new Date(run.updated).toLocaleString(), run.exit?.advice_text];
+      const note = (run.damaged ?? run.exit)?.advice_text ?? run.waiting?.text;
+      const cells = [run.id, run.job, run.status, run.damaged ? "" : count(run.attempts), new Date(run.updated).toLocaleString(), note];
       cells.forEach((text) => (row.insertCell().textContent = text ?? ""));
-      row.cells[2].dataset.tone = run.needs_person ? "bad" : "";
+      row.cells[2].dataset.tone = run.needs_person ? "bad" : run.waiting?.overdue ? "warn" : "";
       row.cells[3].className = "number";
     }
     byId("runs").querySelector("tbody").replaceWith(body);

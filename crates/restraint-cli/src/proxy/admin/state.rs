@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use restraint::{AdmissionSnapshot, Snapshot, Stop};
-use restraint_durable::{Filter, Store};
+use restraint_durable::{Filter, Store, StoreError};
 use serde_json::{Map, Value, json};
 
 use super::{Admin, Refused};
@@ -90,7 +90,6 @@ fn latency(now: &Snapshot) -> Value {
     json!({ "median_ms": millis(now.median), "p99_ms": millis(now.p99) })
 }
 
-/// Inputs and results are left out, since they may be large or private.
 pub(super) async fn runs(admin: &Admin) -> Result<Value, Refused> {
     let Some((place, store)) = &admin.runs else {
         let detail = "Set `runs` to the store of durable runs.";
@@ -100,27 +99,15 @@ pub(super) async fn runs(admin: &Admin) -> Result<Value, Refused> {
         let store = store
             .get_or_try_init(|| Store::open_existing(place))
             .await?;
-        store.list(Filter::default().limit(RUNS_SHOWN)).await
+        let mut listing = store.scan(Filter::default().limit(RUNS_SHOWN)).await?;
+        let mut summaries = Vec::new();
+        while let Some(stored) = listing.next().await? {
+            summaries.push(crate::runs::json::summary(store, &stored));
+        }
+        Ok::<_, StoreError>(summaries.into())
     };
     let unavailable = |why: String| (StatusCode::SERVICE_UNAVAILABLE, why);
-    let runs = (tokio::time::timeout(TIME_FOR_STORE, list).await)
+    (tokio::time::timeout(TIME_FOR_STORE, list).await)
         .map_err(|_| unavailable("The store did not answer in time.".into()))?
-        .map_err(|why| unavailable(why.to_string()))?;
-    let summaries = runs.iter().map(|run| {
-        json!({
-            "id": run.id,
-            "job": run.job,
-            "status": run.status.to_string(),
-            "needs_person": run.needs_person,
-            "attempts": run.attempts(),
-            "updated": run.updated.to_string(),
-            "exit": run.exit.as_ref().map(|exit| json!({
-                "reason": exit.reason.to_string(),
-                "step": exit.step,
-                "advice": exit.advice,
-                "advice_text": exit.advice.explain(),
-            })),
-        })
-    });
-    Ok(summaries.collect())
+        .map_err(|why| unavailable(why.to_string()))
 }

@@ -1,18 +1,21 @@
 //! PostgreSQL, for workers on several machines.
 
-use std::path::PathBuf;
+mod hosts;
+mod url;
+
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
+use hosts::Hosts;
 use tokio::runtime::Runtime;
-use tokio_postgres::config::{Host, SslMode};
+use tokio::time::timeout;
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
+pub(super) use url::redact;
 
 use super::sql::{Access, Backend, Cell, Connection, Param, Result, Row, scalar};
 use crate::StoreError;
-use crate::StoreErrorKind::{Damaged, Foreign, Full, Location, Missing, Unavailable};
+use crate::StoreErrorKind::{Damaged, Foreign, Full, Missing, Unavailable};
 use crate::error::describe;
 
 /// How long the server may take to accept a connection or answer a statement.
@@ -28,86 +31,26 @@ const BEGIN_WRITE: &str = "
 
 pub(crate) struct Postgres {
     name: String,
-    config: Config,
-    tls: MakeRustlsConnect,
+    hosts: Hosts,
 }
 
 struct Session {
-    client: Client,
+    /// It is `None` after a timeout.
+    client: Option<Client>,
     /// Drives the socket while a statement is awaited. It is taken only to be dropped.
     runtime: Option<Runtime>,
     has_schema: bool,
-    broken: bool,
+    is_read_only: bool,
+    /// Whether the next transaction needs a new connection, which may find a primary.
+    is_spent: bool,
 }
 
 impl Postgres {
     pub(crate) fn new(url: &str) -> Result<Self> {
-        let (address, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut mode, mut roots, mut rest) = (None, None, Vec::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            match pair.split_once('=') {
-                Some(("sslmode", value)) => mode = Some(ssl_mode(value)?),
-                Some(("sslrootcert", "system")) => {}
-                Some(("sslrootcert", path)) => {
-                    let path = percent_decode_str(path).decode_utf8_lossy();
-                    roots = Some(PathBuf::from(&*path));
-                }
-                _ => rest.push(pair),
-            }
-        }
-        let config = format!("{address}?{}", rest.join("&")).parse::<Config>();
-        let mut config = config.map_err(|error| StoreError::new(Location, describe(&error)))?;
-        let is_local = config.get_hosts().iter().all(is_local)
-            && config.get_hostaddrs().iter().all(|ip| ip.is_loopback());
-        let mode = mode.unwrap_or(match roots {
-            None if is_local => SslMode::Disable,
-            _ => SslMode::Require,
-        });
-        config.ssl_mode(mode);
-        let tls = crate::tls::config(roots.as_deref());
         Ok(Self {
             name: redact(url),
-            config,
-            tls: MakeRustlsConnect::new(tls.map_err(|e| StoreError::new(Location, e))?),
+            hosts: url::parse(url)?,
         })
-    }
-}
-
-/// The URL without its user, password and query.
-pub(super) fn redact(url: &str) -> String {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let (before_query, _) = rest.split_once('?').unwrap_or((rest, ""));
-    match before_query.rsplit_once('@') {
-        // An `@` after the `?` may end a password that should have been escaped.
-        _ if rest[before_query.len()..].contains('@') => "postgres://…".to_owned(),
-        Some((_, place)) => format!("postgres://{place}"),
-        None => format!("postgres://{before_query}"),
-    }
-}
-
-/// Whenever TLS is used, the certificate and the host name are both verified.
-fn ssl_mode(word: &str) -> Result<SslMode> {
-    match word {
-        "disable" => Ok(SslMode::Disable),
-        "prefer" => Ok(SslMode::Prefer),
-        "require" | "verify-ca" | "verify-full" => Ok(SslMode::Require),
-        _ => Err(StoreError::new(
-            Location,
-            "`sslmode` must be disable, prefer, require, verify-ca or verify-full",
-        )),
-    }
-}
-
-fn is_local(host: &Host) -> bool {
-    match host {
-        Host::Tcp(name) => {
-            name == "localhost"
-                || name
-                    .parse()
-                    .is_ok_and(|ip| std::net::IpAddr::is_loopback(&ip))
-        }
-        #[cfg(unix)]
-        Host::Unix(_) => true,
     }
 }
 
@@ -121,14 +64,19 @@ impl Backend for Postgres {
             .enable_all()
             .build()
             .map_err(|error| StoreError::new(Unavailable, error))?;
-        let (client, socket) = wait(&runtime, self.config.connect(self.tls.clone()))??;
-        runtime.spawn(socket);
-        Ok(Box::new(Session {
-            client,
-            runtime: Some(runtime),
+        let mut session = Session {
+            client: None,
+            runtime: None,
             has_schema: false,
-            broken: false,
-        }))
+            is_read_only: false,
+            is_spent: false,
+        };
+        let connected = session
+            .runtime
+            .insert(runtime)
+            .block_on(self.hosts.connect())?;
+        (session.client, session.is_read_only) = (Some(connected.client), connected.is_read_only);
+        Ok(Box::new(session))
     }
 
     fn connections(&self) -> usize {
@@ -141,28 +89,23 @@ impl Backend for Postgres {
     }
 }
 
-/// The outer error is a timeout, after which the connection's state is unknown.
-fn wait<T>(
-    runtime: &Runtime,
-    request: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
-) -> Result<Result<T>> {
-    match runtime.block_on(async { tokio::time::timeout(PATIENCE, request).await }) {
-        Ok(answer) => Ok(answer.map_err(explain)),
-        Err(_) => Err(StoreError::new(Unavailable, "no answer in 15 s")),
-    }
-}
-
 impl Session {
     fn ask<T>(
         &mut self,
         request: impl AsyncFnOnce(&Client) -> std::result::Result<T, tokio_postgres::Error>,
     ) -> Result<T> {
-        let Some(runtime) = self.runtime.as_ref().filter(|_| !self.broken) else {
+        let (Some(runtime), Some(client)) = (&self.runtime, &self.client) else {
             return Err(StoreError::new(Unavailable, "the connection was lost"));
         };
-        let answer = wait(runtime, request(&self.client));
-        self.broken = answer.is_err();
-        answer?
+        let Ok(answer) = runtime.block_on(async { timeout(PATIENCE, request(client)).await })
+        else {
+            // Its state is unknown.
+            self.client = None;
+            return Err(StoreError::new(Unavailable, "no answer in 15 s"));
+        };
+        let code = answer.as_ref().err().and_then(|error| error.code());
+        self.is_spent |= code == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
+        answer.map_err(explain)
     }
 
     fn has_table(&mut self, name: &str) -> Result<bool> {
@@ -175,6 +118,12 @@ impl Session {
 
 impl Connection for Session {
     fn begin(&mut self, access: Access) -> Result<()> {
+        if self.is_spent || (self.is_read_only && access != Access::Read) {
+            let detail = "the server is a standby, or read-only";
+            return Err(StoreError::new(Unavailable, detail));
+        }
+        // A worker that stayed with a standby might never see a due run again.
+        self.is_spent = self.is_read_only;
         match access {
             Access::Read => self.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"),
             Access::Write => self.script(BEGIN_WRITE),
@@ -232,10 +181,6 @@ impl Connection for Session {
              INSERT INTO restraint_schema SELECT {version}
                  WHERE NOT EXISTS (SELECT FROM restraint_schema)"
         ))
-    }
-
-    fn adopt(&mut self) -> Result<()> {
-        Ok(())
     }
 
     fn wall_clock(&mut self) -> Result<Duration> {

@@ -1,10 +1,13 @@
 //! SQLite in WAL mode, synced at every commit, for any number of processes on one machine.
 
+#[cfg(unix)]
+mod guest;
+
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
@@ -19,8 +22,11 @@ use crate::StoreErrorKind::{Damaged, Foreign, Full, Location, Missing, Unavailab
 const APPLICATION_ID: i64 = 0x5253_5452;
 /// How long to wait for another process to finish its transaction.
 const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(10);
 /// A larger file is not checked whole as it is opened, only as its pages are read.
 const CHECKED_BYTES: u64 = 16 << 20;
+const EMPTY: &str = "the file is empty, so any runs that it held are lost; restore it from a \
+                     backup, or delete it to start a store in which every id is new";
 
 pub(crate) struct Sqlite {
     name: String,
@@ -37,6 +43,7 @@ struct File {
 struct Database {
     db: rusqlite::Connection,
     file: Arc<File>,
+    may_be_empty: bool,
 }
 
 impl Sqlite {
@@ -53,18 +60,28 @@ impl Sqlite {
         })
     }
 
-    fn inspect(&self, create: bool) -> Result<()> {
-        let path = &self.file.path;
+    /// Returns whether the store is being created, by this process or another.
+    ///
+    /// A marker lies beside the file from before it is made until its tables are committed. So an
+    /// empty file with no marker has lost its runs, and must not pass for a new store.
+    fn inspect(&self, create: bool) -> Result<bool> {
+        let (path, marker) = (&self.file.path, self.file.marker());
         let (kind, detail) = match fs::metadata(path) {
             Ok(found) if !found.is_file() => (Location, "it is not a file".to_owned()),
             // SQLite would take the shortest of these for an empty database.
             Ok(found) if (1..512).contains(&found.len()) => {
                 (Foreign, "it is too short to be a database".to_owned())
             }
-            Ok(_) => return Ok(()),
+            Ok(_) if marker.exists() => return Ok(true),
+            // SQLite would delete the log of an empty file, which may be all that is left.
+            Ok(_) if fs::metadata(path).is_ok_and(|now| now.len() == 0) => (Damaged, EMPTY.into()),
+            Ok(_) => return Ok(false),
             Err(error) if error.kind() != ErrorKind::NotFound => (Unavailable, error.to_string()),
             Err(_) if !create => (Missing, "there is no such file".to_owned()),
-            Err(_) if path.parent().is_some_and(Path::is_dir) => return Ok(()),
+            Err(_) if path.parent().is_some_and(Path::is_dir) => match fs::File::create(&marker) {
+                Ok(_) => return Ok(true),
+                Err(error) => (Unavailable, format!("it can't be created: {error}")),
+            },
             Err(_) => (Location, "its directory does not exist".to_owned()),
         };
         Err(StoreError::new(kind, detail))
@@ -78,19 +95,25 @@ impl Backend for Sqlite {
 
     fn connect(&self) -> Result<Box<dyn Connection>> {
         let create = self.create && self.file.identity.get().is_none();
-        self.inspect(create)?;
+        let may_be_empty = self.inspect(create)?;
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
         let db = rusqlite::Connection::open_with_flags(&self.file.path, flags).map_err(explain)?;
         self.file.confirm()?;
-        db.busy_timeout(PATIENCE).map_err(explain)?;
-        // Until the file proves to be ours, even closing it must not write.
-        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
-            .map_err(explain)?;
-        let file = Arc::clone(&self.file);
-        let mut database = Database { db, file };
+        #[cfg(unix)]
+        if db.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
+            return Ok(Box::new(guest::Guest::new(&self.file, may_be_empty)));
+        }
+        let mut database = Database::new(db, &self.file, may_be_empty)?;
         database.insist("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+        #[cfg(unix)]
+        guest::share_side_files(&self.file);
         Ok(Box::new(database))
+    }
+
+    fn opened(&self) {
+        // If it stays, the next process to open the store removes it.
+        let _ = fs::remove_file(self.file.marker());
     }
 
     fn connections(&self) -> usize {
@@ -103,6 +126,10 @@ impl Backend for Sqlite {
 }
 
 impl File {
+    fn marker(&self) -> PathBuf {
+        beside(&self.path, "-creating")
+    }
+
     fn confirm(&self) -> Result<()> {
         let found = fs::metadata(&self.path).map(|found| identity(&found));
         if found.is_ok_and(|found| *self.identity.get_or_init(|| found) == found) {
@@ -111,6 +138,12 @@ impl File {
         let detail = "its file was deleted or replaced while it was open";
         Err(StoreError::new(Missing, detail))
     }
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 #[cfg(unix)]
@@ -126,9 +159,20 @@ fn identity(_: &fs::Metadata) -> (u64, u64) {
 }
 
 impl Database {
+    fn new(db: rusqlite::Connection, file: &Arc<File>, may_be_empty: bool) -> Result<Self> {
+        db.busy_timeout(PATIENCE).map_err(explain)?;
+        // Until the file proves to be ours, even closing it must not write.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+            .map_err(explain)?;
+        Ok(Self {
+            db,
+            file: Arc::clone(file),
+            may_be_empty,
+        })
+    }
+
     /// Runs a pragma for which SQLite reports a lock at once, instead of waiting for it.
     fn insist(&mut self, pragma: &str) -> Result<()> {
-        const PAUSE: Duration = Duration::from_millis(10);
         let (began, mut paused) = (Instant::now(), Duration::ZERO);
         loop {
             let outcome = self.db.execute_batch(pragma);
@@ -189,7 +233,10 @@ impl Connection for Database {
         match (application, scalar(self, "PRAGMA user_version")?) {
             (APPLICATION_ID, 0) => Err(StoreError::new(Damaged, "it has no schema version")),
             (APPLICATION_ID, version) => Ok(version),
-            (0, 0) if scalar(self, "SELECT count(*) FROM sqlite_schema")? == 0 => Ok(0),
+            (0, 0) if scalar(self, "SELECT count(*) FROM sqlite_schema")? == 0 => {
+                let emptied = || StoreError::new(Damaged, EMPTY);
+                self.may_be_empty.then_some(0).ok_or_else(emptied)
+            }
             _ => Err(StoreError::new(Foreign, "it is another program's database")),
         }
     }
@@ -215,10 +262,6 @@ impl Connection for Database {
             .map_err(explain)?;
         Ok(())
     }
-
-    fn wall_clock(&mut self) -> Result<Duration> {
-        Ok(crate::time::since_epoch(SystemTime::now()))
-    }
 }
 
 impl ToSql for Param<'_> {
@@ -233,7 +276,9 @@ impl ToSql for Param<'_> {
 fn cell(value: ValueRef<'_>) -> Cell {
     match value {
         ValueRef::Integer(number) => Cell::Int(number),
-        _ => value.as_str().map_or(Cell::Other, |s| Cell::Text(s.into())),
+        ValueRef::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => Cell::Text(text.into()),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
+        _ => Cell::Other,
     }
 }
 
