@@ -6,6 +6,8 @@
 
 mod bank;
 mod kills;
+#[cfg(unix)]
+mod marathon;
 
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
