@@ -3,97 +3,67 @@
 //! The input is a byte of choices, then the headers.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let [choices, headers @ ..] = input {
-        proxy::forward(*choices, restraint_fuzz::headers(headers));
-    }
-});
-
 #[allow(dead_code, unused_imports, reason = "the command uses more of it")]
 #[path = "../../crates/restraint-cli/src/settings/mod.rs"]
 mod settings;
 
-/// The two real modules, among stand-ins for the neighbours that hold sockets.
-#[allow(dead_code, reason = "the command uses more of these modules")]
+#[allow(dead_code, reason = "the command uses more of it")]
 #[path = "../../crates/restraint-cli/src/proxy"]
 mod proxy {
-    mod headers;
-    mod live;
+    pub(crate) mod message;
+    mod sync;
+}
 
-    mod connection {
-        pub(super) struct Peer {
-            pub(super) forwarded_for: http::HeaderValue,
-            pub(super) is_tls: bool,
-        }
+use http::{HeaderMap, HeaderValue, Request, Response};
+use proxy::message::correlation::{self, Placement, RegisterAttempts};
+use proxy::message::headers::{self, ClientInfo};
+use restraint::Context;
+use restraint::http::CALL;
+use settings::Direction;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if let [choices, headers @ ..] = input {
+        forward(*choices, restraint_fuzz::headers(headers));
     }
+});
 
-    mod plan {
-        pub(super) struct Listener {
-            pub(super) direction: crate::settings::Direction,
-            pub(super) has_siblings: bool,
-            pub(super) trusted: bool,
-        }
-    }
+fn forward(choices: u8, fields: HeaderMap) {
+    let mut response = Response::new(());
+    *response.headers_mut() = fields.clone();
+    headers::prepare_response(&mut response);
+    assert!(!response.headers().contains_key("transfer-encoding"));
 
-    mod refusal {
-        pub(super) struct Refusal;
+    let directions = [Direction::Auto, Direction::Inbound, Direction::Outbound];
+    let listener = Placement {
+        is_trusted: choices & 1 != 0,
+        has_siblings: choices & 2 != 0,
+        direction: directions[usize::from(choices >> 2) % directions.len()],
+    };
+    let client = ClientInfo {
+        ip_address: HeaderValue::from_static("127.0.0.1"),
+        is_tls: false,
+    };
+    let mut request = Request::new(());
+    *request.headers_mut() = fields;
+    let Ok(info) = headers::prepare_request(&mut request, &client, listener.is_trusted) else {
+        return;
+    };
+    assert!(!request.headers().contains_key("transfer-encoding"));
+    correlation::link_to_parent(&mut request, listener, info.is_from_proxy);
 
-        impl Refusal {
-            pub(super) const CODING: Self = Self;
-            pub(super) const CONNECT: Self = Self;
-            pub(super) const HOST: Self = Self;
-            pub(super) const TARGET: Self = Self;
-            pub(super) const LOOP: Self = Self;
-        }
-    }
-
-    use std::sync::{Mutex, MutexGuard};
-
-    use http::{HeaderMap, HeaderValue, Request, Response};
-    use restraint::Context;
-    use restraint::http::CALL;
-
-    use crate::settings::Direction;
-
-    fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        mutex.lock().expect("a panic ends the run")
-    }
-
-    pub(crate) fn forward(choices: u8, fields: HeaderMap) {
-        let mut response = Response::new(());
-        *response.headers_mut() = fields.clone();
-        headers::prepare_response(&mut response);
-        assert!(!response.headers().contains_key("transfer-encoding"));
-
-        let [trusted, has_siblings] = [1, 2].map(|bit| choices & bit != 0);
-        let directions = [Direction::Auto, Direction::Inbound, Direction::Outbound];
-        let mut listener = plan::Listener {
-            direction: directions[usize::from(choices >> 2) % 3],
-            has_siblings,
-            trusted,
+    // Whatever other baggage there is, an id that is handed back in it must be found.
+    request
+        .extensions_mut()
+        .insert(RegisterAttempts { with_id: true });
+    if let Some(registration) = correlation::register(&mut request) {
+        request.headers_mut().remove(CALL);
+        let outbound = Placement {
+            direction: Direction::Outbound,
+            is_trusted: true,
+            ..listener
         };
-        let peer = connection::Peer {
-            forwarded_for: HeaderValue::from_static("127.0.0.1"),
-            is_tls: false,
-        };
-        let mut request = Request::new(());
-        *request.headers_mut() = fields;
-        let Ok(arrival) = headers::prepare_request(&mut request, &peer, trusted) else {
-            return;
-        };
-        assert!(!request.headers().contains_key("transfer-encoding"));
-        live::recognize(&mut request, &listener, arrival.is_from_proxy);
-
-        // Whatever other baggage there is, an id that is handed back in it must be found.
-        request
-            .extensions_mut()
-            .insert(live::Enrol { with_id: true });
-        if let Some(enrolment) = live::enrol(&mut request) {
-            request.headers_mut().remove(CALL);
-            (listener.direction, listener.trusted) = (Direction::Outbound, true);
-            live::recognize(&mut request, &listener, false);
-            assert!(request.extensions().get::<Context>().is_some());
-            enrolment.answered();
-        }
+        correlation::link_to_parent(&mut request, outbound, false);
+        assert!(request.extensions().get::<Context>().is_some());
+        registration.mark_answered();
     }
 }

@@ -3,6 +3,10 @@
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| loops::replay(file));
 
+#[allow(dead_code, reason = "the command uses more of it")]
+#[path = "../../crates/restraint-cli/src/terminal.rs"]
+mod terminal;
+
 #[allow(dead_code, reason = "the command uses more of these modules")]
 #[path = "../../crates/restraint-cli/src/loops"]
 mod loops {

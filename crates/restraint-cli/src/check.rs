@@ -10,8 +10,8 @@ use restraint::Policy;
 use serde::Serialize;
 use toml::{Table, Value};
 
-use crate::complain;
 use crate::settings::{self, Route, Settings};
+use crate::terminal::complain;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -63,7 +63,7 @@ pub(crate) fn describe(settings: &Settings) -> String {
         }
     }
     for dependency in &settings.dependencies {
-        let mut keys = table(&dependency.reach);
+        let mut keys = table(&dependency.transport);
         keys.extend(policy(&dependency.policy));
         let name = &dependency.name;
         let is_bare = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
@@ -91,7 +91,10 @@ fn section(out: &mut String, heading: &str, keys: &Table) {
 fn policy(policy: &Policy) -> Table {
     let mut keys = table(policy);
     keys.remove("replay_memory");
-    hide_password(keys.get_mut("budget").and_then(|it| it.get_mut("fleet")));
+    hide_password(
+        keys.get_mut("budget")
+            .and_then(|budget| budget.get_mut("fleet")),
+    );
     keys
 }
 
@@ -104,7 +107,10 @@ fn changes(settings: &Settings, route: &Route) -> Table {
     if base.contains_key("hedge") && !own.contains_key("hedge") {
         keys.insert("hedge".into(), "off".into());
     }
-    keys.extend((own.into_iter()).filter(|(key, value)| base.get(key) != Some(value)));
+    keys.extend(
+        own.into_iter()
+            .filter(|(key, value)| base.get(key) != Some(value)),
+    );
     keys
 }
 
@@ -113,17 +119,23 @@ fn hide_password(url: Option<&mut Value>) {
     if let Some(Value::String(url)) = url
         && let Some((scheme, rest)) = url.split_once("://")
     {
-        let (user, rest) = rest
-            .rsplit_once('@')
-            .map_or(("", rest), |it| ("***@", it.1));
-        let (place, query) = rest.split_once('?').map_or((rest, ""), |it| (it.0, "?***"));
+        let (user, rest) = match rest.rsplit_once('@') {
+            Some((_, rest)) => ("***@", rest),
+            None => ("", rest),
+        };
+        let (place, query) = match rest.split_once('?') {
+            Some((place, _)) => (place, "?***"),
+            None => (rest, ""),
+        };
         *url = format!("{scheme}://{user}{place}{query}");
     }
 }
 
 fn worst_case(out: &mut String, policy: &Policy, allowance: u32) {
     let attempts = policy.attempts.min(allowance.saturating_add(1));
-    let all_timeouts = (policy.attempt_timeout).map(|each| each.saturating_mul(policy.attempts));
+    let all_timeouts = policy
+        .attempt_timeout
+        .map(|each| each.saturating_mul(policy.attempts));
     let (limit, until) = match policy.deadline {
         Some(deadline) if policy.streaming => (deadline, "the response headers"),
         Some(deadline) => (deadline, "the end of the body"),

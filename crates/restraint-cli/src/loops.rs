@@ -16,7 +16,7 @@ pub(crate) use args::Args;
 use restraint_core::loops::LoopPolicy;
 
 use self::{lines::Lines, run::Run, runs::Runs, step::Step};
-use crate::{complain, plain};
+use crate::terminal::{complain, plain};
 
 /// A file in the wrong format would otherwise fill the terminal.
 const MOST_BAD_LINES_NAMED: u64 = 20;

@@ -5,6 +5,7 @@ mod loops;
 mod proxy;
 mod runs;
 mod settings;
+mod terminal;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -56,22 +57,4 @@ fn main() -> ExitCode {
             written.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
     }
-}
-
-/// Escapes what would move the cursor or reorder the line.
-fn plain(text: impl std::fmt::Display) -> String {
-    let mut plain = String::new();
-    for c in text.to_string().chars() {
-        if restraint_core::disturbs_a_line(c) {
-            plain.extend(c.escape_default());
-        } else {
-            plain.push(c);
-        }
-    }
-    plain
-}
-
-/// Unlike `eprintln!`, survives a closed pipe.
-fn complain(problem: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "error: {problem}");
 }

@@ -15,7 +15,7 @@ use serde::Serializer;
 use serde::ser::SerializeSeq;
 use serde_json::{Value, json};
 
-use crate::{complain, plain};
+use crate::terminal::{complain, plain};
 
 pub(crate) fn run(args: &Args) -> ExitCode {
     let Some(location) = &args.store else {

@@ -132,7 +132,7 @@ impl Run {
         let Some(finding) = &self.finding else {
             return Ok(());
         };
-        let id = crate::plain(&self.id);
+        let id = crate::terminal::plain(&self.id);
         writeln!(out, "{} {id} at {finding}", self.word())
     }
 

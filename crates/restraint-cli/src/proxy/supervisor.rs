@@ -1,19 +1,20 @@
 //! Owns the sockets, and acts on signals: a reload or a drain.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwap;
 use restraint::BoxError;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
-use super::connection::{self, Door};
-use super::plan::Plan;
-use super::{Args, admin};
+use super::admin;
+use super::args::Args;
+use super::downstream::{self, SocketState};
+use super::io::socket_for;
+use super::routes::{Plan, SocketConfig, SocketId};
+use super::signals::{Signal, Signals};
 use crate::settings::Settings;
 
 /// Connections that the kernel may hold until they are accepted.
@@ -21,49 +22,53 @@ const BACKLOG: u32 = 4096;
 
 /// A socket that is being served. Dropping it closes the socket and drains its connections.
 struct Socket {
-    /// See [`Site::identity`](super::plan::Site::identity).
-    identity: (SocketAddr, bool),
-    door: Arc<Door>,
-    _close: DropGuard,
+    id: SocketId,
+    state: Arc<SocketState>,
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.state.close();
+    }
+}
+
+/// Where a configuration gets its socket from.
+enum Source {
+    Kept(Arc<SocketState>),
+    Bound(TcpListener),
 }
 
 struct Supervisor {
     args: Args,
     plan: Option<Plan>,
     sockets: Vec<Socket>,
-    admin_socket: Option<Socket>,
+    /// The tasks that a drain waits for.
     tasks: TaskTracker,
     status: Arc<admin::Status>,
 }
 
-enum Signal {
-    Reload,
-    Stop,
-}
-
-pub(super) async fn supervise(args: Args, settings: Settings) -> Result<(), BoxError> {
+pub(crate) async fn supervise(args: Args, settings: Settings) -> Result<(), BoxError> {
     // Before any socket opens, so that no signal meets its default of killing the process.
     let mut signals = Signals::new()?;
     let mut supervisor = Supervisor {
         args,
         plan: None,
         sockets: Vec::new(),
-        admin_socket: None,
         tasks: TaskTracker::new(),
         status: Arc::default(),
     };
     supervisor.apply(settings)?;
-    while let Signal::Reload = signals.next().await {
+    while signals.next().await == Signal::Reload {
         let result = supervisor.reload().await;
         match &result {
             Ok(()) => info!("reloaded"),
             Err(why) => error!("the reload failed, and the old settings stay in force: {why}"),
         }
-        (supervisor.status).reloaded(result.err().map(|why| why.to_string()));
+        supervisor.status.record_reload(result);
     }
     tokio::select! {
         () = supervisor.drain() => {}
-        () = async { while let Signal::Reload = signals.next().await {} } => {
+        () = signals.stopped() => {
             warn!("told again to stop, so the requests in flight are dropped");
         }
     }
@@ -83,142 +88,94 @@ impl Supervisor {
 
     /// Everything that can fail comes before anything changes.
     fn apply(&mut self, settings: Settings) -> Result<(), BoxError> {
-        let (plan, sites) = Plan::new(settings, self.plan.as_ref(), &self.status)?;
-        let old = self.sockets.iter().chain(&self.admin_socket);
-        let mut unclaimed: Vec<_> = old.map(|socket| socket.identity).collect();
-        let mut bound = Vec::new();
-        for site in &sites {
-            match unclaimed.iter().position(|old| *old == site.identity()) {
-                Some(at) => {
-                    unclaimed.remove(at);
-                    bound.push(None);
-                }
-                None => bound
-                    .push(Some(bind(site.address).map_err(|why| {
-                        format!("can't listen on {}: {why}", site.address)
-                    })?)),
-            }
-        }
+        let (plan, configs) = Plan::new(settings, self.plan.as_ref(), &self.status)?;
+        let sources = self.find_or_bind(&configs)?;
 
-        let mut old = std::mem::take(&mut self.sockets);
-        old.extend(self.admin_socket.take());
-        for (site, listener) in sites.into_iter().zip(bound) {
-            let identity @ (asked, is_admin) = site.identity();
-            let socket = match (
-                listener,
-                old.iter().position(|old| old.identity == identity),
-            ) {
-                (Some(listener), _) => {
-                    let address = listener.local_addr().unwrap_or(asked);
-                    let kind = if is_admin { "admin" } else { "proxy" };
-                    info!("{kind} listening on {address}");
-                    // The admin socket answers to the end of a drain, and does not hold it up.
-                    let tasks = if is_admin {
-                        TaskTracker::new()
-                    } else {
-                        self.tasks.clone()
-                    };
-                    let door = Arc::new(Door {
-                        site: ArcSwap::from_pointee(site),
-                        open: 0.into(),
-                        inbound: 0.into(),
-                        is_draining: false.into(),
-                        closing: CancellationToken::new(),
-                    });
-                    tasks.spawn(connection::accept(listener, door.clone(), tasks.clone()));
-                    Socket {
-                        identity,
-                        _close: door.closing.clone().drop_guard(),
-                        door,
-                    }
+        let mut old_sockets = std::mem::take(&mut self.sockets);
+        for (config, source) in configs.into_iter().zip(sources) {
+            match source {
+                Source::Kept(state) => {
+                    state.set_config(config);
+                    let is_kept = |old: &mut Socket| Arc::ptr_eq(&old.state, &state);
+                    self.sockets.extend(old_sockets.extract_if(.., is_kept));
                 }
-                (None, Some(at)) => {
-                    let socket = old.remove(at);
-                    socket.door.site.store(Arc::new(site));
-                    socket
-                }
-                (None, None) => continue,
-            };
-            if is_admin {
-                self.admin_socket = Some(socket);
-            } else {
-                self.sockets.push(socket);
+                Source::Bound(listener) => self.sockets.push(self.open(listener, config)),
             }
         }
         self.plan = Some(plan);
         Ok(())
     }
 
-    /// An application needs its way out until it has answered, so listeners that may be outbound
-    /// stay open while the others drain.
+    fn find_or_bind(&self, configs: &[SocketConfig]) -> Result<Vec<Source>, BoxError> {
+        // Several listeners may ask for port 0, and each keeps a socket of its own.
+        let mut unclaimed: Vec<&Socket> = self.sockets.iter().collect();
+        let mut sources = Vec::new();
+        for config in configs {
+            if let Some(index) = unclaimed.iter().position(|old| old.id == config.id()) {
+                sources.push(Source::Kept(Arc::clone(&unclaimed.remove(index).state)));
+                continue;
+            }
+            let listener = bind(config.address)
+                .map_err(|why| format!("can't listen on {}: {why}", config.address))?;
+            sources.push(Source::Bound(listener));
+        }
+        Ok(sources)
+    }
+
+    fn open(&self, listener: TcpListener, config: SocketConfig) -> Socket {
+        let id = config.id();
+        let address = listener.local_addr().unwrap_or(id.address);
+        let tasks = if id.is_admin {
+            info!("admin listening on {address}");
+            // It answers to the end of a drain, and does not hold it up.
+            TaskTracker::new()
+        } else {
+            info!("proxy listening on {address}");
+            self.tasks.clone()
+        };
+        let state = Arc::new(SocketState::new(config));
+        tasks.spawn(downstream::accept(
+            listener,
+            Arc::clone(&state),
+            tasks.clone(),
+        ));
+        Socket { id, state }
+    }
+
     async fn drain(&mut self) {
         let limits = self.plan.as_ref().map(|plan| plan.general.limits);
-        let patience = limits.unwrap_or_default().drain_timeout;
-        info!("draining for at most {patience:?}");
+        let timeout = limits.unwrap_or_default().drain_timeout;
+        info!("draining for at most {timeout:?}");
         self.status.start_draining();
-        let drained = async {
-            let doors: Vec<_> = self.sockets.iter().map(|it| it.door.clone()).collect();
-            (doors.iter()).for_each(|door| door.is_draining.store(true, Relaxed));
-            (self.sockets).retain(|socket| socket.door.site.load().may_be_outbound());
-            if !self.sockets.is_empty() {
-                connection::until_quiet(&doors).await;
-            }
-            self.sockets.clear();
-            self.tasks.close();
-            self.tasks.wait().await;
-        };
-        if tokio::time::timeout(patience, drained).await.is_err() {
+        let drained = tokio::time::timeout(timeout, self.close_listeners()).await;
+        if drained.is_err() {
             warn!("the drain ran out of time, so the requests in flight are dropped");
         }
     }
+
+    /// An application needs its way out until it has answered, so listeners that may be outbound
+    /// stay open while the others drain.
+    async fn close_listeners(&mut self) {
+        let is_listener = |socket: &mut Socket| !socket.id.is_admin;
+        let mut listeners: Vec<Socket> = self.sockets.extract_if(.., is_listener).collect();
+        let mut states = Vec::new();
+        for socket in &listeners {
+            socket.state.start_draining();
+            states.push(Arc::clone(&socket.state));
+        }
+        listeners.retain(|socket| socket.state.config().may_be_outbound());
+        if !listeners.is_empty() {
+            downstream::wait_for_inbound_requests(&states).await;
+        }
+        drop(listeners);
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
 }
 
-fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = match address {
-        SocketAddr::V4(_) => TcpSocket::new_v4(),
-        SocketAddr::V6(_) => TcpSocket::new_v6(),
-    }?;
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = socket_for(address)?;
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 3]);
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-
-        Ok(Self([
-            signal(SignalKind::hangup())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ]))
-    }
-
-    async fn next(&mut self) -> Signal {
-        let [hangup, terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = hangup.recv() => Signal::Reload,
-            _ = terminate.recv() => Signal::Stop,
-            _ = interrupt.recv() => Signal::Stop,
-        }
-    }
-}
-
-#[cfg(not(unix))]
-struct Signals;
-
-#[cfg(not(unix))]
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self)
-    }
-
-    async fn next(&mut self) -> Signal {
-        let _ = tokio::signal::ctrl_c().await;
-        Signal::Stop
-    }
 }

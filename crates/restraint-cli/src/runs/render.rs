@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use restraint_durable::{DamagedRun, Event, Exit, Run, StepRecord, Stored, Wait};
 
-use crate::plain;
+use crate::terminal::plain;
 
 const HEADING: [&str; 7] = [
     "ID", "JOB", "STATUS", "ATTEMPTS", "UPDATED", "REASON", "NEEDS",

@@ -6,13 +6,16 @@ use std::time::Duration;
 use restraint::Policy;
 use restraint_fleet::FleetBudget;
 
-use super::document::{Document, Problem, Table, inherit, nearest, read_text, split_off};
-use super::{
-    ClientTls, Dependency, General, Listener, ListenerKeys, Matcher, Reach, Route, Secret,
-    Settings, check_free,
+use super::advice::closest_word;
+use super::document::{Document, Problem, Table, WHOLE_FILE, inherit, split_off};
+use super::matcher::Matcher;
+use super::model::{
+    Dependency, General, Listener, ListenerKeys, Route, Secret, Settings, Transport, check_free,
 };
+use super::text::read_text;
+use super::tls::ClientTls;
 
-const REACH_KEYS: [&str; 7] = [
+const TRANSPORT_KEYS: [&str; 7] = [
     "upstreams",
     "protocol",
     "preserve_host",
@@ -23,7 +26,7 @@ const REACH_KEYS: [&str; 7] = [
 ];
 const ROUTE_KEYS: [&str; 4] = ["host", "path", "methods", "dependency"];
 /// No timer needs longer, and a date that far ahead can't overflow.
-const LONGEST_TIMEOUT: Duration = Duration::from_hours(24 * 365);
+const MAX_TIMEOUT: Duration = Duration::from_hours(24 * 365);
 
 /// Reads and checks a settings file, and the certificates that it names.
 pub(crate) fn load(path: &Path) -> Result<Settings, Problem> {
@@ -44,7 +47,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
     };
     let mut root = loader.document.root.clone();
     let advice = "write each listener as a [[listener]] table";
-    let listener_tables = (loader.document).take_tables(&mut root, "listener", advice)?;
+    let listener_tables = loader.document.take_tables(&mut root, "listener", advice)?;
     let dependencies = root.get_mut().remove("dependency");
     let general = loader.general(&root)?;
 
@@ -60,13 +63,13 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
     for table in listener_tables {
         let listener = loader.listener(table.clone())?;
         let address = listener.keys.listen;
-        check_free(address, &taken).map_err(|why| loader.wrong(&table, "listen", why))?;
+        check_free(address, &taken).map_err(|why| loader.invalid(&table, "listen", why))?;
         taken.push(address);
         listeners.push(listener);
     }
     if listeners.is_empty() {
         let message = "has no [[listener]]; add one with `listen` and `dependency`";
-        return Err(loader.document.problem(0..0, message));
+        return Err(loader.document.problem(WHOLE_FILE, message));
     }
     Ok(Settings {
         general,
@@ -85,21 +88,25 @@ struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    fn wrong(&self, table: &Table<'_>, key: &str, why: impl std::fmt::Display) -> Problem {
-        (self.document).problem_at(table, key, format!("`{key}`: {why}"))
+    fn invalid(&self, table: &Table<'_>, key: &str, why: impl std::fmt::Display) -> Problem {
+        self.document
+            .problem_at(table, key, format!("`{key}`: {why}"))
     }
 
     fn check_times(&self, table: &Table<'_>, times: &[(&str, Duration)]) -> Result<(), Problem> {
-        let is_wrong = |time: Duration| time.is_zero() || time > LONGEST_TIMEOUT;
-        match times.iter().find(|(_, time)| is_wrong(*time)) {
-            Some((key, _)) => Err(self.wrong(table, key, "must be above zero and at most a year")),
+        let is_invalid = |time: Duration| time.is_zero() || time > MAX_TIMEOUT;
+        match times.iter().find(|(_, time)| is_invalid(*time)) {
+            Some((key, _)) => {
+                Err(self.invalid(table, key, "must be above zero and at most a year"))
+            }
             None => Ok(()),
         }
     }
 
     fn general(&self, root: &Table<'a>) -> Result<General, Problem> {
-        let mut general: General =
-            (self.document).decode(root.clone(), &["listener", "dependency"])?;
+        let mut general: General = self
+            .document
+            .decode(root.clone(), &["listener", "dependency"])?;
         let limits = general.limits;
         let times = [
             ("limits.header_timeout", limits.header_timeout),
@@ -110,22 +117,35 @@ impl<'a> Loader<'a> {
         ];
         self.check_times(root, &times)?;
         if limits.connections == 0 {
-            return Err(self.wrong(root, "limits.connections", "must be at least 1"));
+            return Err(self.invalid(root, "limits.connections", "must be at least 1"));
         }
         if !(1 << 10..=1 << 20).contains(&limits.header_size) {
-            return Err(self.wrong(root, "limits.header_size", "must be from 1KiB to 1MiB"));
+            return Err(self.invalid(root, "limits.header_size", "must be from 1KiB to 1MiB"));
         }
-        if general.workers.is_some_and(|n| !(1..=1024).contains(&n)) {
-            return Err(self.wrong(root, "workers", "must be from 1 to 1024"));
+        if general
+            .workers
+            .is_some_and(|workers| !(1..=1024).contains(&workers))
+        {
+            return Err(self.invalid(root, "workers", "must be from 1 to 1024"));
         }
+        self.load_admin_token(root, &mut general)?;
+        if let Some(store) = &mut general.runs
+            && !store.contains("://")
+        {
+            *store = self.folder.join(&store).display().to_string();
+        }
+        Ok(general)
+    }
+
+    fn load_admin_token(&self, root: &Table<'a>, general: &mut General) -> Result<(), Problem> {
         let mut token_key = "admin_token";
         if let Some(file) = &general.admin_token_file {
             token_key = "admin_token_file";
             if general.admin_token.is_some() {
-                return Err(self.wrong(root, token_key, "can't be set beside `admin_token`"));
+                return Err(self.invalid(root, token_key, "can't be set beside `admin_token`"));
             }
             let token = read_text(&self.folder.join(file)).map_err(|why| {
-                self.wrong(root, token_key, format!("can't read {file:?}: {why}"))
+                self.invalid(root, token_key, format!("can't read {file:?}: {why}"))
             })?;
             general.admin_token = Some(Secret(token));
         }
@@ -133,35 +153,34 @@ impl<'a> Loader<'a> {
             *token = token.trim().to_owned();
             if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
                 let why = "the token must be ASCII letters, digits or punctuation";
-                return Err(self.wrong(root, token_key, why));
+                return Err(self.invalid(root, token_key, why));
             }
         }
-        if let Some(store) = general.runs.as_mut().filter(|store| !store.contains("://")) {
-            *store = self.folder.join(&store).display().to_string();
-        }
-        Ok(general)
+        Ok(())
     }
 
     fn add_dependency(&mut self, name: &str, mut table: Table<'a>) -> Result<(), Problem> {
-        let own = split_off(&mut table, &REACH_KEYS);
-        let policy = self.policy(&table, &REACH_KEYS)?;
-        let reach: Reach = self.document.decode(own.clone(), &[])?;
-        if reach.upstreams.is_empty() {
+        let own = split_off(&mut table, &TRANSPORT_KEYS);
+        let policy = self.policy(&table, &TRANSPORT_KEYS)?;
+        let transport: Transport = self.document.decode(own.clone(), &[])?;
+        if transport.upstreams.is_empty() {
             let why = format!("{name:?} needs at least one, like [\"http://127.0.0.1:9000\"]");
-            return Err(self.wrong(&own, "upstreams", why));
+            return Err(self.invalid(&own, "upstreams", why));
         }
-        (reach.check_upstreams()).map_err(|why| self.wrong(&own, "upstreams", why))?;
+        transport
+            .check_upstreams()
+            .map_err(|why| self.invalid(&own, "upstreams", why))?;
         let times = [
-            ("connect_timeout", reach.connect_timeout),
-            ("idle_timeout", reach.idle_timeout),
-            ("dns_refresh", reach.dns_refresh),
+            ("connect_timeout", transport.connect_timeout),
+            ("idle_timeout", transport.idle_timeout),
+            ("dns_refresh", transport.dns_refresh),
         ];
         self.check_times(&own, &times)?;
-        let tls = ClientTls::for_reach(&reach, self.folder);
+        let tls = ClientTls::load(&transport.upstreams, transport.tls.as_ref(), self.folder);
         self.dependencies.push(Dependency {
             name: name.to_owned(),
-            tls: tls.map_err(|why| self.wrong(&own, "tls", why))?,
-            reach,
+            tls: tls.map_err(|why| self.invalid(&own, "tls", why))?,
+            transport,
             policy,
         });
         self.policies.push(table);
@@ -172,14 +191,20 @@ impl<'a> Loader<'a> {
         let policy: Policy = self.document.decode(table.clone(), siblings)?;
         if table.get_ref().contains_key("replay_memory") {
             let why = "is one total for the whole proxy; move it under [limits]";
-            return Err(self.wrong(table, "replay_memory", why));
+            return Err(self.invalid(table, "replay_memory", why));
         }
         policy.validate().map_err(|invalid| {
-            (self.document).problem_at(table, invalid.key(), invalid.to_string())
+            self.document
+                .problem_at(table, invalid.key(), invalid.to_string())
         })?;
-        if let Some(budget) = policy.budget.as_ref().filter(|it| it.fleet.is_some()) {
+        if let Some(budget) = policy
+            .budget
+            .as_ref()
+            .filter(|budget| budget.fleet.is_some())
+        {
             FleetBudget::check(budget).map_err(|why| {
-                (self.document).problem_at(table, "budget.fleet", why.to_string())
+                self.document
+                    .problem_at(table, "budget.fleet", why.to_string())
             })?;
         }
         Ok(policy)
@@ -189,25 +214,32 @@ impl<'a> Loader<'a> {
         let advice = "write each route as a [[listener.route]] table";
         let route_tables = self.document.take_tables(&mut table, "route", advice)?;
         let mut keys: ListenerKeys = self.document.decode(table.clone(), &["route"])?;
-        let fallback = keys.dependency.as_ref().map(|name| self.find(&table, name));
-        let fallback = fallback.transpose()?;
+        let fallback = match &keys.dependency {
+            Some(name) => Some(self.find_dependency(&table, name)?),
+            None => None,
+        };
         keys.dependency = fallback.map(|index| self.dependencies[index].name.clone());
 
-        let routes = route_tables.into_iter();
-        let routes = routes.map(|route| self.route(route, fallback));
-        let mut routes = routes.collect::<Result<Vec<_>, _>>()?;
-        routes.extend(fallback.map(|dependency| Route {
-            matcher: Matcher::default(),
-            dependency,
-            policy: self.dependencies[dependency].policy.clone(),
-        }));
+        let mut routes = Vec::new();
+        for route_table in route_tables {
+            routes.push(self.route(route_table, fallback)?);
+        }
+        if let Some(dependency) = fallback {
+            routes.push(Route {
+                matcher: Matcher::default(),
+                dependency,
+                policy: self.dependencies[dependency].policy.clone(),
+            });
+        }
         if routes.is_empty() {
             let why = "is missing, and the listener has no [[listener.route]] either";
-            return Err(self.wrong(&table, "dependency", why));
+            return Err(self.invalid(&table, "dependency", why));
         }
         let tls = keys.tls.as_ref().map(|files| files.load(self.folder));
         Ok(Listener {
-            tls: (tls.transpose()).map_err(|why| self.wrong(&table, "tls", why))?,
+            tls: tls
+                .transpose()
+                .map_err(|why| self.invalid(&table, "tls", why))?,
             keys,
             routes,
         })
@@ -223,10 +255,14 @@ impl<'a> Loader<'a> {
         let target = split_off(&mut own, &["dependency"]);
         let named: Target = self.document.decode(target.clone(), &[])?;
         let mut matcher: Matcher = self.document.decode(own.clone(), &[])?;
-        (matcher.normalize()).map_err(|(key, why)| self.wrong(&own, key, why))?;
+        matcher
+            .normalize()
+            .map_err(|(key, why)| self.invalid(&own, key, why))?;
 
-        let named = named.dependency.map(|name| self.find(&target, &name));
-        let dependency = named.transpose()?.or(fallback);
+        let dependency = match &named.dependency {
+            Some(name) => Some(self.find_dependency(&target, name)?),
+            None => fallback,
+        };
         if let Some(dependency) = dependency {
             inherit(table.get_mut(), self.policies[dependency].get_ref());
         }
@@ -234,22 +270,22 @@ impl<'a> Loader<'a> {
         let why = "is missing from both the route and its listener";
         Ok(Route {
             matcher,
-            dependency: dependency.ok_or_else(|| self.wrong(&target, "dependency", why))?,
+            dependency: dependency.ok_or_else(|| self.invalid(&target, "dependency", why))?,
             policy,
         })
     }
 
     /// The dependency that `table` names.
-    fn find(&self, table: &Table<'_>, name: &str) -> Result<usize, Problem> {
+    fn find_dependency(&self, table: &Table<'_>, name: &str) -> Result<usize, Problem> {
         let names = || self.dependencies.iter().map(|known| known.name.as_str());
         let loosely = |known: &str| known.to_lowercase() == name.trim().to_lowercase();
         let exact = names().position(|known| known == name);
         exact.or_else(|| names().position(loosely)).ok_or_else(|| {
-            let advice = match nearest(name, names()) {
+            let advice = match closest_word(name, names()) {
                 Some(meant) => format!("did you mean {meant:?}?"),
                 None => format!("add a [dependency.{}] table", name.escape_debug()),
             };
-            self.wrong(
+            self.invalid(
                 table,
                 "dependency",
                 format!("none is named {name:?}; {advice}"),

@@ -46,21 +46,30 @@ impl Matcher {
 
     pub(crate) fn matches(&self, method: &Method, host: &str, path: &str) -> bool {
         (self.methods.is_empty() || self.methods.iter().any(|name| name == method.as_str()))
-            && (self.host.as_deref()).is_none_or(|pattern| covers_host(pattern, host))
-            && (self.path.as_deref()).is_none_or(|root| covers_path(root, path))
+            && self
+                .host
+                .as_deref()
+                .is_none_or(|pattern| covers_host(pattern, host))
+            && self
+                .path
+                .as_deref()
+                .is_none_or(|root| covers_path(root, path))
     }
 }
 
 fn without_port(host: &str) -> &str {
-    let split = host.rsplit_once(':').filter(|_| !host.ends_with(']'));
-    split.map_or(host, |(name, _)| name)
+    match host.rsplit_once(':') {
+        // The colons in a bracketed IPv6 address are its own.
+        Some((name, _)) if !host.ends_with(']') => name,
+        _ => host,
+    }
 }
 
 fn covers_host(pattern: &str, host: &str) -> bool {
     let name = without_port(host).trim_end_matches('.').as_bytes();
     match pattern.strip_prefix('*') {
-        Some(domain) => (name.len().checked_sub(domain.len()))
-            .is_some_and(|at| at > 0 && name[at..].eq_ignore_ascii_case(domain.as_bytes())),
+        Some(domain) if name.len() <= domain.len() => false,
+        Some(domain) => name[name.len() - domain.len()..].eq_ignore_ascii_case(domain.as_bytes()),
         None => name.eq_ignore_ascii_case(pattern.as_bytes()),
     }
 }

@@ -10,7 +10,8 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 
-use super::Reach;
+use super::address::UpstreamUrl;
+use super::text::read_text;
 
 const H2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
@@ -51,7 +52,8 @@ impl ServerTlsFiles {
             Some(ca) => {
                 let roots = Arc::new(roots(&folder.join(ca))?);
                 let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider());
-                builder.with_client_cert_verifier(verifier.build().map_err(|e| e.to_string())?)
+                builder
+                    .with_client_cert_verifier(verifier.build().map_err(|error| error.to_string())?)
             }
             None => builder.with_no_client_auth(),
         };
@@ -64,14 +66,18 @@ impl ServerTlsFiles {
 
 impl ClientTls {
     /// `None` if no upstream needs it.
-    pub(super) fn for_reach(reach: &Reach, folder: &Path) -> Result<Option<Self>, String> {
-        if !reach.upstreams.iter().any(|url| url.is_tls) {
-            return match reach.tls {
+    pub(super) fn load(
+        upstreams: &[UpstreamUrl],
+        files: Option<&ClientTlsFiles>,
+        folder: &Path,
+    ) -> Result<Option<Self>, String> {
+        if !upstreams.iter().any(|url| url.is_tls) {
+            return match files {
                 Some(_) => Err("would go unused, since no upstream starts with https://".into()),
                 None => Ok(None),
             };
         }
-        let files = reach.tls.clone().unwrap_or_default();
+        let files = files.cloned().unwrap_or_default();
         let roots = match files.ca {
             Some(ca) => roots(&folder.join(ca))?,
             None => system_roots()?,
@@ -116,13 +122,15 @@ fn unusable(error: rustls::Error) -> String {
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    super::document::read_text(path).map_err(|error| format!("can't read {path:?}: {error}"))
+    read_text(path).map_err(|error| format!("can't read {path:?}: {error}"))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect();
-    let found = found.ok().filter(|found| !found.is_empty());
-    found.ok_or(format!("{path:?} holds no certificate in PEM form"))
+    let text = read(path)?;
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(format!("{path:?} holds no certificate in PEM form")),
+    }
 }
 
 fn identity(
@@ -138,7 +146,9 @@ fn identity(
 fn roots(path: &Path) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(path)? {
-        (roots.add(certificate)).map_err(|error| format!("{path:?} is unusable: {error}"))?;
+        roots
+            .add(certificate)
+            .map_err(|error| format!("{path:?} is unusable: {error}"))?;
     }
     Ok(roots)
 }

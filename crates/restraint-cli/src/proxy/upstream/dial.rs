@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use restraint::{Class, Error, Verdict};
 use rustls::pki_types::ServerName;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::resolve::{self, Resolver};
-use crate::proxy::Stream;
+use crate::proxy::io::{Stream, socket_for};
 use crate::settings::{self, ClientTls, UpstreamUrl};
 
 /// A name's addresses that one attempt tries.
-const MOST_ADDRESSES: usize = 4;
+const MAX_ADDRESSES: usize = 4;
 const BAD_CERTIFICATE: &str = "tls_certificate_error";
 
 pub(super) struct Dialer {
@@ -28,104 +28,110 @@ pub(super) struct Dialer {
 
 /// Why no connection could be made.
 #[derive(Clone, Debug)]
-pub(in crate::proxy) struct Unreachable {
+pub(super) struct ConnectError {
     /// One of RFC 9209's error types.
-    pub(in crate::proxy) kind: &'static str,
+    pub(super) error_type: &'static str,
     detail: String,
 }
 
 impl Dialer {
     pub(super) fn new(url: &UpstreamUrl, dependency: &settings::Dependency) -> Self {
-        let reach = &dependency.reach;
+        let transport = &dependency.transport;
         Self {
-            resolver: Resolver::new(resolve::system(url.host(), url.port()), reach.dns_refresh),
+            resolver: Resolver::new(
+                resolve::system(url.host(), url.port()),
+                transport.dns_refresh,
+            ),
             tls: dependency.tls.clone().filter(|_| url.is_tls),
             host: url.host().to_owned(),
-            timeout: reach.connect_timeout,
+            timeout: transport.connect_timeout,
         }
     }
 
     /// A stream, and the epoch of the address that it leads to.
-    pub(super) async fn dial(&self, offers_http2: bool) -> Result<(Stream, u32), Unreachable> {
-        let (addresses, epoch) = (self.in_time(self.resolver.addresses()).await)
-            .map_err(|why| self.failure("dns_error", why))?;
+    pub(super) async fn dial(&self, offers_http2: bool) -> Result<(Stream, u32), ConnectError> {
+        let (addresses, epoch) = self
+            .with_timeout(self.resolver.addresses())
+            .await
+            .map_err(|why| self.error("dns_error", why))?;
         let mut result = Err(ErrorKind::NotFound.into());
-        for address in addresses.into_iter().take(MOST_ADDRESSES) {
-            result = self.in_time(connect(address)).await;
+        for address in addresses.into_iter().take(MAX_ADDRESSES) {
+            result = self.with_timeout(connect(address)).await;
             if result.is_ok() {
                 break;
             }
         }
         let stream = result.map_err(|why| {
-            self.resolver.doubt();
-            let kind = match why.kind() {
+            self.resolver.mark_stale();
+            let error_type = match why.kind() {
                 ErrorKind::ConnectionRefused => "connection_refused",
                 ErrorKind::TimedOut => "connection_timeout",
                 _ => "destination_ip_unroutable",
             };
-            self.failure(kind, why)
+            self.error(error_type, why)
         })?;
         match &self.tls {
-            Some(tls) => Ok((self.secure(stream, tls, offers_http2).await?, epoch)),
+            Some(tls) => Ok((self.start_tls(stream, tls, offers_http2).await?, epoch)),
             None => Ok((Stream::Left(stream), epoch)),
         }
     }
 
-    async fn secure(
+    async fn start_tls(
         &self,
         stream: TcpStream,
         tls: &ClientTls,
         offers_http2: bool,
-    ) -> Result<Stream, Unreachable> {
+    ) -> Result<Stream, ConnectError> {
         let name = match tls.server_name.clone() {
             Some(name) => name,
             None => ServerName::try_from(self.host.clone())
-                .map_err(|why| self.failure(BAD_CERTIFICATE, why))?,
+                .map_err(|why| self.error(BAD_CERTIFICATE, why))?,
         };
-        let config = [&tls.only_http1, &tls.offering_h2][usize::from(offers_http2)];
+        let config = if offers_http2 {
+            &tls.offering_h2
+        } else {
+            &tls.only_http1
+        };
         let handshake = TlsConnector::from(config.clone()).connect(name, stream);
-        let stream = self.in_time(handshake).await.map_err(|why| {
-            let kind = match why.get_ref().and_then(|inner| inner.downcast_ref()) {
+        let stream = self.with_timeout(handshake).await.map_err(|why| {
+            let error_type = match why.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => BAD_CERTIFICATE,
                 _ if why.kind() == ErrorKind::TimedOut => "connection_timeout",
                 _ => "tls_protocol_error",
             };
-            self.failure(kind, why)
+            self.error(error_type, why)
         })?;
         Ok(Stream::Right(Box::new(stream.into())))
     }
 
-    async fn in_time<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    async fn with_timeout<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         timeout(self.timeout, step).await?
     }
 
-    fn failure(&self, kind: &'static str, why: impl fmt::Display) -> Unreachable {
-        Unreachable::new(kind, format_args!("can't reach {}: {why}", self.host))
+    fn error(&self, error_type: &'static str, why: impl fmt::Display) -> ConnectError {
+        ConnectError::new(error_type, format_args!("can't reach {}: {why}", self.host))
     }
 }
 
 async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = match address {
-        SocketAddr::V4(_) => TcpSocket::new_v4(),
-        SocketAddr::V6(_) => TcpSocket::new_v6(),
-    }?;
+    let socket = socket_for(address)?;
     socket.set_nodelay(true)?;
     socket.set_keepalive(true)?;
     socket.connect(address).await
 }
 
-impl Unreachable {
-    pub(super) fn new(kind: &'static str, detail: impl fmt::Display) -> Self {
+impl ConnectError {
+    pub(super) fn new(error_type: &'static str, detail: impl fmt::Display) -> Self {
         Self {
-            kind,
+            error_type,
             detail: detail.to_string(),
         }
     }
 }
 
-impl From<Unreachable> for Error {
-    fn from(why: Unreachable) -> Self {
-        let class = match why.kind {
+impl From<ConnectError> for Error {
+    fn from(why: ConnectError) -> Self {
+        let class = match why.error_type {
             BAD_CERTIFICATE => Class::Permanent,
             _ => Class::Transient,
         };
@@ -133,10 +139,10 @@ impl From<Unreachable> for Error {
     }
 }
 
-impl fmt::Display for Unreachable {
+impl fmt::Display for ConnectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.detail)
     }
 }
 
-impl std::error::Error for Unreachable {}
+impl std::error::Error for ConnectError {}

@@ -20,7 +20,7 @@ use restraint::http::{NotProcessed, RequestBody};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::proxy::Stream;
+use crate::proxy::io::Stream;
 
 /// What one stream may have on its way unread.
 const STREAM_WINDOW: u32 = 256 << 10;
@@ -38,7 +38,7 @@ pub(super) struct Http2Connection {
 pub(super) struct NextStream<'a>(MutexGuard<'a, SendRequest<Bytes>>);
 
 /// The body of a response. Dropping it before its end cancels the request.
-pub(in crate::proxy) struct Http2Body {
+pub(crate) struct Http2Body {
     stream: RecvStream,
     upload: Option<AbortOnDropHandle<()>>,
 }

@@ -1,4 +1,7 @@
 //! One upstream's connections: a stack of idle HTTP/1 ones, and one HTTP/2 one that all share.
+//!
+//! hyper-util's pool can't retire connections when a name's addresses change, and it sends HTTP/2
+//! through hyper's client, which hides what a GOAWAY proves.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
@@ -6,38 +9,49 @@ use std::time::Duration;
 
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use restraint::Error;
 use restraint::http::RequestBody;
 use tokio::time::Instant;
 
-use super::dial::{Dialer, Unreachable};
+use super::dial::{ConnectError, Dialer};
 use super::http2::Http2Connection;
-use crate::proxy::connection::BUFFER;
-use crate::proxy::joining::Joining;
-use crate::proxy::{Stream, lock};
+use crate::proxy::io::{Coalescing, HTTP1_BUFFER_SIZE, Stream};
+use crate::proxy::sync::lock;
 use crate::settings::{self, Protocol, UpstreamUrl};
 
-const MOST_IDLE: usize = 1024;
+const MAX_IDLE_CONNECTIONS: usize = 1024;
 /// The largest header section that is taken from an upstream.
-const HEADER_SIZE: u32 = 64 << 10;
+const MAX_HEADER_SIZE: u32 = 64 << 10;
 
+/// The HTTP version that a request needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Need {
+pub(super) enum RequiredVersion {
     Http1,
     Http2,
-    Either,
+    Any,
 }
 
 pub(super) enum Connection {
-    Http1(Kept<http1::SendRequest<RequestBody>>),
+    Http1(PooledHttp1),
     Http2(Arc<Http2Connection>),
 }
 
-pub(super) struct Kept<S> {
-    pub(super) sender: S,
+pub(super) type PooledHttp1 = Pooled<http1::SendRequest<RequestBody>>;
+
+pub(super) struct Pooled<C> {
+    pub(super) connection: C,
     /// The answer from DNS that it was made under.
     epoch: u32,
-    last_answer: Instant,
+    last_response: Instant,
+}
+
+impl<C> Pooled<C> {
+    fn new(connection: C, epoch: u32) -> Self {
+        Self {
+            connection,
+            epoch,
+            last_response: Instant::now(),
+        }
+    }
 }
 
 pub(super) struct Pool {
@@ -46,149 +60,163 @@ pub(super) struct Pool {
     idle_timeout: Duration,
     /// Whether requests that could go either way try HTTP/2.
     prefers_http2: AtomicBool,
-    idle: Mutex<Vec<Kept<http1::SendRequest<RequestBody>>>>,
-    shared: Mutex<Option<Kept<Arc<Http2Connection>>>>,
-    /// Held while the shared connection is made, with how the last try failed and when.
-    dialing: tokio::sync::Mutex<Option<(Instant, Unreachable)>>,
+    idle_http1: Mutex<Vec<PooledHttp1>>,
+    http2: Mutex<Option<Pooled<Arc<Http2Connection>>>>,
+    /// Held while the HTTP/2 connection is made, with how the last try failed and when.
+    http2_dial: tokio::sync::Mutex<Option<(Instant, ConnectError)>>,
 }
 
 impl Pool {
     /// A pool, with a task that looks after it for as long as it lives.
     pub(super) fn start(url: &UpstreamUrl, dependency: &settings::Dependency) -> Arc<Self> {
-        let reach = &dependency.reach;
-        let prefers_http2 = match reach.protocol {
+        let transport = &dependency.transport;
+        let prefers_http2 = match transport.protocol {
             Protocol::Auto => url.is_tls,
-            protocol => protocol == Protocol::Http2,
+            Protocol::Http1 => false,
+            Protocol::Http2 => true,
         };
         let pool = Arc::new(Self {
             dialer: Dialer::new(url, dependency),
-            protocol: reach.protocol,
-            idle_timeout: reach.idle_timeout,
-            prefers_http2: prefers_http2.into(),
-            idle: Mutex::default(),
-            shared: Mutex::default(),
-            dialing: tokio::sync::Mutex::default(),
+            protocol: transport.protocol,
+            idle_timeout: transport.idle_timeout,
+            prefers_http2: AtomicBool::new(prefers_http2),
+            idle_http1: Mutex::default(),
+            http2: Mutex::default(),
+            http2_dial: tokio::sync::Mutex::default(),
         });
-        let gap = (reach.idle_timeout.min(reach.dns_refresh) / 4)
+        let interval = (transport.idle_timeout.min(transport.dns_refresh) / 4)
             .clamp(Duration::from_millis(10), Duration::from_secs(1));
-        tokio::spawn(Self::tend(Arc::downgrade(&pool), gap));
+        tokio::spawn(Self::maintain(Arc::downgrade(&pool), interval));
         pool
     }
 
-    async fn tend(pool: Weak<Self>, gap: Duration) {
+    async fn maintain(pool: Weak<Self>, interval: Duration) {
         loop {
-            tokio::time::sleep(gap).await;
+            tokio::time::sleep(interval).await;
             let Some(pool) = pool.upgrade() else { return };
             pool.dialer.resolver.refresh_if_due().await;
-            lock(&pool.idle).retain(|kept| pool.is_worth_keeping(kept) && kept.sender.is_ready());
+            lock(&pool.idle_http1).retain(|idle| pool.is_fresh(idle) && idle.connection.is_ready());
             // Its streams run on. One that has stopped answering is replaced in the same way.
-            lock(&pool.shared).take_if(|kept| !pool.is_worth_keeping(kept));
+            lock(&pool.http2).take_if(|shared| !pool.is_fresh(shared));
         }
     }
 
-    fn is_worth_keeping<S>(&self, kept: &Kept<S>) -> bool {
-        kept.epoch == self.dialer.resolver.epoch() && kept.last_answer.elapsed() < self.idle_timeout
+    fn is_fresh<C>(&self, pooled: &Pooled<C>) -> bool {
+        pooled.epoch == self.dialer.resolver.epoch()
+            && pooled.last_response.elapsed() < self.idle_timeout
     }
 
-    fn wants_http2(&self, need: Need) -> bool {
-        need == Need::Http2 || (need == Need::Either && self.prefers_http2.load(Relaxed))
+    fn wants_http2(&self, required: RequiredVersion) -> bool {
+        match required {
+            RequiredVersion::Http1 => false,
+            RequiredVersion::Http2 => true,
+            RequiredVersion::Any => self.prefers_http2.load(Relaxed),
+        }
     }
 
     /// A connection that is open already.
-    pub(super) fn take(&self, need: Need) -> Option<Connection> {
-        if self.wants_http2(need) {
-            let shared = lock(&self.shared);
-            let kept = shared.as_ref().filter(|kept| !kept.sender.is_closed())?;
-            return Some(Connection::Http2(kept.sender.clone()));
+    pub(super) fn take(&self, required: RequiredVersion) -> Option<Connection> {
+        if self.wants_http2(required) {
+            let connection = Arc::clone(&lock(&self.http2).as_ref()?.connection);
+            return (!connection.is_closed()).then_some(Connection::Http2(connection));
         }
-        let mut idle = lock(&self.idle);
-        let mut newest_first = std::iter::from_fn(|| idle.pop());
-        (newest_first.find(|kept| kept.sender.is_ready())).map(Connection::Http1)
+        let mut idle = lock(&self.idle_http1);
+        while let Some(newest) = idle.pop() {
+            if newest.connection.is_ready() {
+                return Some(Connection::Http1(newest));
+            }
+        }
+        None
     }
 
-    pub(super) async fn connect(&self, need: Need) -> Result<Connection, Error> {
-        if self.wants_http2(need) {
-            let asked = Instant::now();
-            let mut last_failure = self.dialing.lock().await;
-            if let Some(connection) = self.take(need) {
+    pub(super) async fn connect(
+        &self,
+        required: RequiredVersion,
+    ) -> Result<Connection, ConnectError> {
+        if self.wants_http2(required) {
+            let started = Instant::now();
+            let mut last_failure = self.http2_dial.lock().await;
+            if let Some(connection) = self.take(required) {
                 return Ok(connection);
             }
             // Those who waited for a try share its failure, or each would wait out the next.
-            if let Some((_, failure)) = last_failure.as_ref().filter(|(at, _)| *at > asked) {
-                return Err(failure.clone().into());
+            if let Some((failed_at, error)) = &*last_failure
+                && *failed_at > started
+            {
+                return Err(error.clone());
             }
-            if self.wants_http2(need) {
-                let result = self.offer_http2(need).await;
-                *last_failure = result.as_ref().err().map(|it| (Instant::now(), it.clone()));
-                return Ok(result?);
+            // The try that was waited for may have found that the upstream speaks only HTTP/1.
+            if self.wants_http2(required) {
+                let result = self.connect_offering_http2(required).await;
+                *last_failure = match &result {
+                    Ok(_) => None,
+                    Err(error) => Some((Instant::now(), error.clone())),
+                };
+                return result;
             }
         }
         let (stream, epoch) = self.dialer.dial(false).await?;
-        Ok(start_http1(stream, epoch).await?)
+        start_http1(stream, epoch).await
     }
 
-    async fn offer_http2(&self, need: Need) -> Result<Connection, Unreachable> {
+    async fn connect_offering_http2(
+        &self,
+        required: RequiredVersion,
+    ) -> Result<Connection, ConnectError> {
         let (stream, epoch) = self.dialer.dial(true).await?;
         if let Stream::Right(tls) = &stream
-            && (need, self.protocol) == (Need::Either, Protocol::Auto)
+            && required == RequiredVersion::Any
+            && self.protocol == Protocol::Auto
             && tls.get_ref().1.alpn_protocol() != Some(b"h2")
         {
             self.prefers_http2.store(false, Relaxed);
             return start_http1(stream, epoch).await;
         }
-        let sender = Http2Connection::start(stream, HEADER_SIZE)
+        let connection = Http2Connection::start(stream, MAX_HEADER_SIZE)
             .await
-            .map_err(|why| Unreachable::new("http_protocol_error", why))?;
-        let sender = Arc::new(sender);
-        *lock(&self.shared) = Some(Kept {
-            sender: sender.clone(),
-            epoch,
-            last_answer: Instant::now(),
-        });
-        Ok(Connection::Http2(sender))
+            .map(Arc::new)
+            .map_err(|why| ConnectError::new("http_protocol_error", why))?;
+        *lock(&self.http2) = Some(Pooled::new(Arc::clone(&connection), epoch));
+        Ok(Connection::Http2(connection))
     }
 
-    /// Says that a request on the shared connection was answered.
-    pub(super) fn note_answer(&self) {
-        if let Some(kept) = &mut *lock(&self.shared) {
-            kept.last_answer = Instant::now();
+    /// Keeps the HTTP/2 connection from being retired as idle.
+    pub(super) fn record_http2_response(&self) {
+        if let Some(shared) = &mut *lock(&self.http2) {
+            shared.last_response = Instant::now();
         }
     }
 
     /// Keeps a connection for another request, once its response has been read to the end.
-    pub(super) fn give_back(self: &Arc<Self>, mut kept: Kept<http1::SendRequest<RequestBody>>) {
-        if kept.sender.is_ready() {
-            self.keep(kept);
-        } else if !kept.sender.is_closed() {
+    pub(super) fn give_back(self: &Arc<Self>, mut pooled: PooledHttp1) {
+        if pooled.connection.is_ready() {
+            self.add_idle(pooled);
+        } else if !pooled.connection.is_closed() {
             let pool = Arc::clone(self);
             tokio::spawn(async move {
-                if kept.sender.ready().await.is_ok() {
-                    pool.keep(kept);
+                if pooled.connection.ready().await.is_ok() {
+                    pool.add_idle(pooled);
                 }
             });
         }
     }
 
-    fn keep(&self, mut kept: Kept<http1::SendRequest<RequestBody>>) {
-        kept.last_answer = Instant::now();
-        let mut idle = lock(&self.idle);
-        if idle.len() < MOST_IDLE && kept.epoch == self.dialer.resolver.epoch() {
-            idle.push(kept);
+    fn add_idle(&self, mut pooled: PooledHttp1) {
+        pooled.last_response = Instant::now();
+        let mut idle = lock(&self.idle_http1);
+        if idle.len() < MAX_IDLE_CONNECTIONS && pooled.epoch == self.dialer.resolver.epoch() {
+            idle.push(pooled);
         }
     }
 }
 
-async fn start_http1(stream: Stream, epoch: u32) -> Result<Connection, Unreachable> {
+async fn start_http1(stream: Stream, epoch: u32) -> Result<Connection, ConnectError> {
     let (sender, connection) = http1::Builder::new()
-        .max_buf_size(BUFFER)
-        .max_header_size(HEADER_SIZE as usize)
-        .handshake(TokioIo::new(Joining(stream)))
+        .max_buf_size(HTTP1_BUFFER_SIZE)
+        .max_header_size(MAX_HEADER_SIZE as usize)
+        .handshake(TokioIo::new(Coalescing::new(stream)))
         .await
-        .map_err(|why| Unreachable::new("http_protocol_error", why))?;
+        .map_err(|why| ConnectError::new("http_protocol_error", why))?;
     tokio::spawn(connection.with_upgrades());
-    Ok(Connection::Http1(Kept {
-        sender,
-        epoch,
-        last_answer: Instant::now(),
-    }))
+    Ok(Connection::Http1(Pooled::new(sender, epoch)))
 }

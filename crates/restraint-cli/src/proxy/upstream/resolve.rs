@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::proxy::lock;
+use crate::proxy::sync::lock;
 
 /// How soon a failure may cause another lookup.
-const SHORTEST_GAP: Duration = Duration::from_millis(250);
-const LONGEST_REFRESH: Duration = Duration::from_secs(5);
+const MIN_LOOKUP_GAP: Duration = Duration::from_millis(250);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Answer = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
-type Lookup = Box<dyn Fn() -> Answer + Send + Sync>;
+type LookupFuture = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
+type Lookup = Box<dyn Fn() -> LookupFuture + Send + Sync>;
 
 pub(super) fn system(host: &str, port: u16) -> Lookup {
     let host = host.to_owned();
@@ -29,21 +29,21 @@ pub(super) fn system(host: &str, port: u16) -> Lookup {
 pub(super) struct Resolver {
     lookup: Lookup,
     refresh: Duration,
-    known: Mutex<Known>,
+    cache: Mutex<Cache>,
     /// Held during a lookup, so that there is one at a time.
-    asking: tokio::sync::Mutex<()>,
+    lookup_lock: tokio::sync::Mutex<()>,
     /// Moves on whenever the addresses change.
     epoch: AtomicU32,
     turn: AtomicUsize,
 }
 
 #[derive(Default)]
-struct Known {
+struct Cache {
     /// Sorted. A failed lookup leaves them as they were.
     addresses: Vec<SocketAddr>,
-    asked: Option<Instant>,
+    looked_up_at: Option<Instant>,
     failure: String,
-    is_doubted: bool,
+    is_stale: bool,
 }
 
 impl Resolver {
@@ -51,10 +51,10 @@ impl Resolver {
         Self {
             lookup,
             refresh,
-            known: Mutex::default(),
-            asking: tokio::sync::Mutex::default(),
-            epoch: 0.into(),
-            turn: 0.into(),
+            cache: Mutex::default(),
+            lookup_lock: tokio::sync::Mutex::default(),
+            epoch: Default::default(),
+            turn: Default::default(),
         }
     }
 
@@ -64,49 +64,54 @@ impl Resolver {
 
     /// The addresses, each in turn the first, and their epoch. Only with none does a call wait.
     pub(super) async fn addresses(&self) -> io::Result<(Vec<SocketAddr>, u32)> {
-        if lock(&self.known).addresses.is_empty() {
-            self.ask_unless_newer_than(SHORTEST_GAP).await;
+        if lock(&self.cache).addresses.is_empty() {
+            self.look_up_if_older_than(MIN_LOOKUP_GAP).await;
         }
-        let known = lock(&self.known);
-        let mut addresses = known.addresses.clone();
-        let first = self.turn.fetch_add(1, Relaxed).checked_rem(addresses.len());
-        addresses.rotate_left(first.ok_or_else(|| io::Error::other(known.failure.clone()))?);
+        let cache = lock(&self.cache);
+        let mut addresses = cache.addresses.clone();
+        if addresses.is_empty() {
+            return Err(io::Error::other(cache.failure.clone()));
+        }
+        let first = self.turn.fetch_add(1, Relaxed) % addresses.len();
+        addresses.rotate_left(first);
         Ok((addresses, self.epoch()))
     }
 
     /// Says that no address took a connection, so they may have moved.
-    pub(super) fn doubt(&self) {
-        lock(&self.known).is_doubted = true;
+    pub(super) fn mark_stale(&self) {
+        lock(&self.cache).is_stale = true;
     }
 
     pub(super) async fn refresh_if_due(&self) {
-        let age = match &*lock(&self.known) {
-            known if known.addresses.is_empty() => return,
-            known if known.is_doubted => SHORTEST_GAP,
+        let age = match &*lock(&self.cache) {
+            cache if cache.addresses.is_empty() => return,
+            cache if cache.is_stale => MIN_LOOKUP_GAP,
             _ => self.refresh,
         };
-        let _ = tokio::time::timeout(LONGEST_REFRESH, self.ask_unless_newer_than(age)).await;
+        let _ = tokio::time::timeout(REFRESH_TIMEOUT, self.look_up_if_older_than(age)).await;
     }
 
-    async fn ask_unless_newer_than(&self, age: Duration) {
-        let _asking = self.asking.lock().await;
-        if (lock(&self.known).asked).is_some_and(|asked| asked.elapsed() < age) {
+    async fn look_up_if_older_than(&self, age: Duration) {
+        let _guard = self.lookup_lock.lock().await;
+        let last_lookup = lock(&self.cache).looked_up_at;
+        if last_lookup.is_some_and(|time| time.elapsed() < age) {
             return;
         }
         let answer = (self.lookup)().await;
-        let mut known = lock(&self.known);
-        (known.asked, known.is_doubted) = (Some(Instant::now()), false);
+        let mut cache = lock(&self.cache);
+        cache.looked_up_at = Some(Instant::now());
+        cache.is_stale = false;
         match answer {
-            Ok(addresses) if addresses.is_empty() => known.failure = "it has no address".into(),
+            Ok(addresses) if addresses.is_empty() => cache.failure = "it has no address".into(),
             Ok(mut addresses) => {
                 addresses.sort_unstable();
                 addresses.dedup();
-                if addresses != known.addresses {
-                    known.addresses = addresses;
+                if addresses != cache.addresses {
+                    cache.addresses = addresses;
                     self.epoch.fetch_add(1, Relaxed);
                 }
             }
-            Err(why) => known.failure = why.to_string(),
+            Err(why) => cache.failure = why.to_string(),
         }
     }
 }
@@ -123,7 +128,7 @@ mod tests {
     fn resolver() -> (Resolver, Arc<AtomicU32>) {
         let port = Arc::new(AtomicU32::new(1));
         let cell = Arc::clone(&port);
-        let lookup = move || -> Answer {
+        let lookup = move || -> LookupFuture {
             let answer = match cell.load(Relaxed) {
                 0 => Err(io::Error::other("no such name")),
                 port => Ok(vec![([127, 0, 0, 1], port as u16).into()]),
@@ -152,7 +157,7 @@ mod tests {
         assert_eq!(after(&resolver, 1).await, (1, 1));
         assert_eq!(after(&resolver, 10).await, (2, 2));
         port.store(3, Relaxed);
-        resolver.doubt();
+        resolver.mark_stale();
         assert_eq!(after(&resolver, 1).await, (3, 3));
     }
 

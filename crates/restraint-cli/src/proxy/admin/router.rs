@@ -1,0 +1,118 @@
+//! From a request to the admin socket to its response.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use http::uri::Authority;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+
+use super::context::Admin;
+use super::error::AdminError;
+use super::{control, metrics, page, state};
+use crate::proxy::message::fields;
+use crate::proxy::message::refusal::problem;
+
+pub(crate) async fn answer(admin: &Admin, request: Request<Incoming>) -> Response<Bytes> {
+    let allowed_methods = if is_control(request.uri().path()) {
+        "POST"
+    } else {
+        "GET, HEAD"
+    };
+    let mut response = match route(admin, request).await {
+        Ok(response) => response,
+        Err(error) => problem(error.status, &error.detail),
+    };
+    let status = response.status();
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if status == StatusCode::METHOD_NOT_ALLOWED {
+        headers.insert(ALLOW, HeaderValue::from_static(allowed_methods));
+    } else if status == StatusCode::UNAUTHORIZED {
+        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+fn is_control(path: &str) -> bool {
+    matches!(path, "/breaker" | "/shed")
+}
+
+async fn route(admin: &Admin, request: Request<Incoming>) -> Result<Response<Bytes>, AdminError> {
+    let path = request.uri().path();
+    let is_allowed = match *request.method() {
+        Method::POST => is_control(path),
+        Method::GET | Method::HEAD => !is_control(path),
+        _ => false,
+    };
+    if !is_allowed {
+        let detail = "POST to /breaker or /shed, and GET anything else.";
+        return Err(AdminError::new(StatusCode::METHOD_NOT_ALLOWED, detail));
+    }
+    if path != "/healthz" && admin.is_on_loopback && !names_this_machine(&request) {
+        let detail = "Reach the admin socket by its IP address or as localhost.";
+        return Err(AdminError::new(StatusCode::FORBIDDEN, detail));
+    }
+    match path {
+        "/" => Ok(page_response()),
+        "/healthz" if admin.status.is_draining() => Err(AdminError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "The proxy is stopping.",
+        )),
+        "/healthz" => Ok(response("text/plain", "ok\n".into())),
+        "/metrics" => Ok(response(metrics::CONTENT_TYPE, metrics::render(admin)?)),
+        "/state" => Ok(json_response(&state::describe(admin))),
+        "/runs" => Ok(json_response(&state::runs(admin).await?)),
+        "/breaker" => {
+            control::set_breaker_mode(admin, request).await?;
+            Ok(json_response(&state::describe(admin)))
+        }
+        "/shed" => {
+            control::set_shedding(admin, request).await?;
+            Ok(json_response(&state::describe(admin)))
+        }
+        _ => Err(AdminError::new(
+            StatusCode::NOT_FOUND,
+            "There is no such page.",
+        )),
+    }
+}
+
+/// Any site can point a name of its own at 127.0.0.1, and its pages could then read this one.
+fn names_this_machine<B>(request: &Request<B>) -> bool {
+    let Some(host) = fields::host(request) else {
+        return true;
+    };
+    let Ok(authority) = host.parse::<Authority>() else {
+        return false;
+    };
+    let name = authority.host().trim_matches(['[', ']']);
+    name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+}
+
+fn response(content_type: &'static str, body: String) -> Response<Bytes> {
+    let mut response = Response::new(body.into());
+    let content_type = HeaderValue::from_static(content_type);
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
+}
+
+fn json_response(value: &serde_json::Value) -> Response<Bytes> {
+    response("application/json", value.to_string())
+}
+
+fn page_response() -> Response<Bytes> {
+    let page = page::render();
+    let mut response = response("text/html; charset=utf-8", page.html);
+    let policy =
+        HeaderValue::try_from(page.content_security_policy).expect("it is printable ASCII");
+    response
+        .headers_mut()
+        .insert(CONTENT_SECURITY_POLICY, policy);
+    response
+}

@@ -1,0 +1,112 @@
+//! The bodies on the client's side of the proxy.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::Either;
+use hyper::body::Incoming;
+use restraint::http::ResponseBody;
+use restraint::{BoxError, grpc};
+use tokio::time::Sleep;
+
+use super::request::ActiveRequest;
+use crate::proxy::message::refusal::Refusal;
+use crate::proxy::upstream::UpstreamBody;
+
+type PolledFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+
+/// An upstream's body inside its breaker, its dependency and the server layer: HTTP's on the left,
+/// and gRPC's on the right.
+pub(super) type RelayedBody = Either<
+    ResponseBody<ResponseBody<ResponseBody<UpstreamBody>>>,
+    ResponseBody<grpc::ResponseBody<grpc::ResponseBody<UpstreamBody>>>,
+>;
+
+/// The body of a response that the proxy makes itself.
+pub(super) fn own_body(bytes: Bytes) -> RelayedBody {
+    Either::Left(bytes.into())
+}
+
+/// A request's body, which fails if its client falls silent.
+pub(super) struct ClientRequestBody {
+    body: Incoming,
+    stall_timeout: Option<Duration>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl ClientRequestBody {
+    pub(super) fn new(body: Incoming, stall_timeout: Option<Duration>) -> Self {
+        Self {
+            body,
+            stall_timeout,
+            timer: None,
+        }
+    }
+}
+
+impl Body for ClientRequestBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if polled.is_ready() {
+            self.timer = None;
+            return polled.map_err(Into::into);
+        }
+        let Some(timeout) = self.stall_timeout else {
+            return Poll::Pending;
+        };
+        let timer = self
+            .timer
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout)));
+        ready!(timer.as_mut().poll(cx));
+        Poll::Ready(Some(Err(Refusal::STALLED_BODY.into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A response's body. Its request ends when it is dropped.
+pub(super) struct ClientResponseBody {
+    pub(super) body: RelayedBody,
+    pub(super) request: ActiveRequest,
+}
+
+impl Body for ClientResponseBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        let has_more = polled.is_ready() && !self.body.is_end_stream();
+        self.request.set_response_unread(has_more);
+        if let Some(entry) = &mut self.request.access_entry {
+            match &polled {
+                Poll::Ready(Some(Ok(frame))) => {
+                    entry.add_bytes(frame.data_ref().map_or(0, Bytes::len))
+                }
+                Poll::Ready(Some(Err(_))) => entry.add("error", "http_response_incomplete"),
+                Poll::Ready(None) | Poll::Pending => {}
+            }
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,60 @@
+//! One request, from the client's headers to the response's: [`route`] it, [`call`] its dependency,
+//! and [`finish`] the response.
+
+mod call;
+mod finish;
+mod route;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+
+use super::body::{ClientRequestBody, ClientResponseBody, RelayedBody, own_body};
+use super::request::ActiveRequest;
+use super::state::ClientConnection;
+use crate::proxy::admin;
+use crate::proxy::message::fields;
+use crate::proxy::routes::{Listener, Role};
+use crate::settings::Limits;
+
+pub(super) async fn handle(
+    client: Arc<ClientConnection>,
+    request: Request<Incoming>,
+) -> Result<Response<ClientResponseBody>, Infallible> {
+    let config = client.socket.config();
+    let version = request.version();
+    let mut active = ActiveRequest::start(client, version);
+    let response = match &config.role {
+        // Boxed, so that the future of a proxied request need not be as large.
+        Role::Admin(admin) => Box::pin(admin::answer(admin, request)).await.map(own_body),
+        Role::Proxy(listener) => forward(listener, &config.limits, request, &mut active).await,
+    };
+    Ok(finish::hand_to_client(response, version, active))
+}
+
+async fn forward(
+    listener: &Listener,
+    limits: &Limits,
+    mut request: Request<Incoming>,
+    active: &mut ActiveRequest,
+) -> Response<RelayedBody> {
+    let is_grpc = fields::is_grpc(&request);
+    let routed = match route::route(listener, &mut request, active) {
+        Ok(routed) => routed,
+        Err(refusal) => return finish::refuse_unsent(refusal, request.headers(), is_grpc, active),
+    };
+    // A stream may rightly be silent for any time.
+    let is_stream = is_grpc || routed.route.is_streaming;
+    let stall_timeout = (!is_stream).then_some(limits.stall_timeout);
+    let request = request.map(|body| ClientRequestBody::new(body, stall_timeout));
+
+    let (mut response, failure) =
+        call::call(&listener.server, routed.route, request, is_grpc).await;
+    finish::explain(&mut response, failure, is_grpc, active);
+    if let Some(upgrade) = routed.upgrade {
+        finish::keep_upgrade_if_agreed(upgrade, &mut response, active);
+    }
+    response
+}

@@ -1,0 +1,68 @@
+//! What the proxy holds for one request, from its headers to the end of its response.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::Version;
+
+use super::state::ClientConnection;
+use crate::proxy::log::AccessEntry;
+use crate::proxy::message::correlation::Registration;
+
+/// Dropping it ends the request, and writes its line of the access log.
+pub(super) struct ActiveRequest {
+    pub(super) client: Arc<ClientConnection>,
+    pub(super) access_entry: Option<Box<AccessEntry>>,
+    /// Keeps the id of the attempt that was answered valid while its response streams.
+    pub(super) registration: Option<Arc<Registration>>,
+    is_inbound: bool,
+    is_response_unread: bool,
+}
+
+impl ActiveRequest {
+    pub(super) fn start(client: Arc<ClientConnection>, version: Version) -> Self {
+        client
+            .activity
+            .record_request_start(version == Version::HTTP_2);
+        Self {
+            client,
+            access_entry: None,
+            registration: None,
+            is_inbound: false,
+            is_response_unread: false,
+        }
+    }
+
+    /// Adds a field to the request's line of the access log, if that is on.
+    pub(super) fn log(&mut self, key: &'static str, text: &str) {
+        if let Some(entry) = &mut self.access_entry {
+            entry.add(key, text);
+        }
+    }
+
+    /// Keeps the outbound listeners open through a drain, until this request ends.
+    pub(super) fn count_as_inbound(&mut self) {
+        self.is_inbound = true;
+        self.client.socket.inbound_requests.fetch_add(1, Relaxed);
+    }
+
+    /// Says whether the response is waiting for the client to take what it was given.
+    pub(super) fn set_response_unread(&mut self, is_unread: bool) {
+        match (self.is_response_unread, is_unread) {
+            (false, true) => self.client.activity.add_unread_response(),
+            (true, false) => self.client.activity.remove_unread_response(),
+            _ => {}
+        }
+        self.is_response_unread = is_unread;
+    }
+}
+
+impl Drop for ActiveRequest {
+    fn drop(&mut self) {
+        self.set_response_unread(false);
+        self.client.activity.record_request_end();
+        if self.is_inbound {
+            self.client.socket.inbound_requests.fetch_sub(1, Relaxed);
+        }
+    }
+}

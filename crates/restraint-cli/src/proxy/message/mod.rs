@@ -1,0 +1,6 @@
+//! What the proxy reads and writes in a message's head. Nothing here touches a socket.
+
+pub(crate) mod correlation;
+pub(crate) mod fields;
+pub(crate) mod headers;
+pub(crate) mod refusal;

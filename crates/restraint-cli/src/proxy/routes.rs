@@ -1,0 +1,201 @@
+//! The settings turned into running parts: what each socket serves, and each listener's routes.
+//!
+//! A reload makes a new [`Plan`], which takes over the state of the one before. A request keeps the
+//! [`SocketConfig`] that it started with.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use prometheus::Histogram;
+use restraint::http::ReplayMemory;
+use restraint::policy::BreakerKey;
+use restraint::{BoxError, CallOptions, ServerLayer};
+use tokio_rustls::TlsAcceptor;
+
+use super::admin::{self, Admin};
+use super::message::correlation::Placement;
+use super::upstream::{Backend, Clients};
+use crate::settings::{self, AccessLog, Direction, General, Limits, Matcher, Settings};
+
+/// Connections to the admin socket, which are counted apart from all others.
+const MAX_ADMIN_CONNECTIONS: u32 = 128;
+
+/// What the settings in force have in common across sockets.
+pub(crate) struct Plan {
+    pub(crate) general: General,
+    backends: Arc<[Backend]>,
+    replay_memory: ReplayMemory,
+}
+
+/// What one socket serves.
+pub(crate) struct SocketConfig {
+    pub(crate) address: SocketAddr,
+    pub(crate) limits: Limits,
+    pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) role: Role,
+}
+
+/// What finds a socket again after a reload.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SocketId {
+    /// As the settings have it, so perhaps with port 0.
+    pub(crate) address: SocketAddr,
+    pub(crate) is_admin: bool,
+}
+
+pub(crate) enum Role {
+    Proxy(Listener),
+    Admin(Admin),
+}
+
+pub(crate) struct Listener {
+    pub(crate) server: ServerLayer,
+    /// In the order they are tried.
+    pub(crate) routes: Vec<Route>,
+    pub(crate) placement: Placement,
+    pub(crate) access_log: AccessLog,
+}
+
+pub(crate) struct Route {
+    pub(crate) matcher: Matcher,
+    pub(crate) dependency: String,
+    pub(crate) clients: Clients,
+    pub(crate) call_durations: Histogram,
+    pub(crate) options: Option<CallOptions>,
+    pub(crate) is_trusted: bool,
+    pub(crate) is_streaming: bool,
+}
+
+impl Plan {
+    /// The plan, and what each of its sockets serves.
+    pub(crate) fn new(
+        settings: Settings,
+        old: Option<&Self>,
+        status: &Arc<admin::Status>,
+    ) -> Result<(Self, Vec<SocketConfig>), BoxError> {
+        let limits = settings.general.limits;
+        let replay_memory = match old {
+            Some(old) if old.general.limits.replay_memory == limits.replay_memory => {
+                old.replay_memory.clone()
+            }
+            _ => ReplayMemory::new(limits.replay_memory),
+        };
+        let mut backends = Vec::new();
+        for dependency in &settings.dependencies {
+            let old_backend = old.and_then(|old| old.backend(&dependency.name));
+            backends.push(Backend::new(dependency, old_backend, &replay_memory)?);
+        }
+        let mut sockets = Vec::new();
+        for listener in &settings.listeners {
+            sockets.push(SocketConfig {
+                address: listener.keys.listen.0,
+                limits,
+                tls: listener.tls.clone().map(TlsAcceptor::from),
+                role: Role::Proxy(Listener::new(listener, &settings, &mut backends, old)?),
+            });
+        }
+        let plan = Self {
+            general: settings.general,
+            backends: backends.into(),
+            replay_memory,
+        };
+        sockets.extend(plan.admin_socket(status));
+        Ok((plan, sockets))
+    }
+
+    fn backend(&self, name: &str) -> Option<&Backend> {
+        self.backends.iter().find(|backend| backend.name == name)
+    }
+
+    fn admin_socket(&self, status: &Arc<admin::Status>) -> Option<SocketConfig> {
+        Some(SocketConfig {
+            address: self.general.admin?.0,
+            limits: Limits {
+                connections: MAX_ADMIN_CONNECTIONS,
+                ..Limits::default()
+            },
+            tls: None,
+            role: Role::Admin(Admin::new(
+                &self.general,
+                Arc::clone(&self.backends),
+                self.replay_memory.clone(),
+                Arc::clone(status),
+            )),
+        })
+    }
+}
+
+impl SocketConfig {
+    pub(crate) fn id(&self) -> SocketId {
+        SocketId {
+            address: self.address,
+            is_admin: matches!(self.role, Role::Admin(_)),
+        }
+    }
+
+    /// Whether an application that is still serving a request may need it for its calls.
+    pub(crate) fn may_be_outbound(&self) -> bool {
+        let Role::Proxy(Listener { placement, .. }) = &self.role else {
+            return false;
+        };
+        match placement.direction {
+            Direction::Auto => placement.has_siblings && placement.is_trusted,
+            Direction::Inbound => false,
+            Direction::Outbound => placement.has_siblings,
+        }
+    }
+}
+
+impl Listener {
+    fn new(
+        listener: &settings::Listener,
+        settings: &Settings,
+        backends: &mut [Backend],
+        old: Option<&Plan>,
+    ) -> Result<Self, BoxError> {
+        let keys = &listener.keys;
+        let mut routes = Vec::new();
+        for route in &listener.routes {
+            let backend = &mut backends[route.dependency];
+            let old_backend = old.and_then(|old| old.backend(&backend.name));
+            let key = format!("{} {}", keys.listen.0, route.matcher);
+            let clients = backend.clients_for(key, &route.policy, old_backend)?;
+            routes.push(Route::new(route, backend, clients));
+        }
+        let server = ServerLayer::builder()
+            .relay(true)
+            .trusted(keys.trusted)
+            .envoy(keys.envoy)
+            .retry_allowance(listener.retry_allowance())
+            // Each dependency has its own limit and queue.
+            .admission(None)
+            .build()?;
+        Ok(Self {
+            server,
+            routes,
+            placement: Placement {
+                direction: keys.direction,
+                is_trusted: keys.trusted,
+                has_siblings: settings.listeners.len() > 1,
+            },
+            access_log: settings.general.access_log,
+        })
+    }
+}
+
+impl Route {
+    fn new(route: &settings::Route, backend: &Backend, clients: Clients) -> Self {
+        let breaker = route.policy.breaker.as_ref();
+        let has_own_circuit = breaker.is_some_and(|breaker| breaker.per == BreakerKey::Operation);
+        Self {
+            matcher: route.matcher.clone(),
+            dependency: backend.name.clone(),
+            clients,
+            call_durations: backend.call_durations.clone(),
+            options: has_own_circuit
+                .then(|| CallOptions::new().operation(route.matcher.to_string())),
+            is_trusted: route.policy.trusted,
+            is_streaming: route.policy.streaming,
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The proxy's settings, checked and ready to use.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use restraint::Policy;
+use restraint::policy::format;
+use serde::{Deserialize, Serialize};
+
+use super::address::{Address, UpstreamUrl};
+use super::choice::{AccessLog, Direction, Protocol};
+use super::matcher::Matcher;
+use super::tls::{ClientTls, ClientTlsFiles, ServerTlsFiles};
+
+/// Holds the admin token where the file does not.
+pub(crate) const TOKEN_VARIABLE: &str = "RESTRAINT_ADMIN_TOKEN";
+/// A listener's retry allowance, unless it is set or a route's attempts need more.
+const MIN_DEFAULT_RETRY_ALLOWANCE: u32 = 10;
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) general: General,
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) dependencies: Vec<Dependency>,
+}
+
+/// The keys at the top of the file.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct General {
+    pub(crate) admin: Option<Address>,
+    pub(crate) admin_token: Option<Secret>,
+    pub(crate) admin_token_file: Option<PathBuf>,
+    pub(crate) access_log: AccessLog,
+    /// The store of durable runs that the admin page lists.
+    pub(crate) runs: Option<String>,
+    pub(crate) workers: Option<u16>,
+    pub(crate) limits: Limits,
+}
+
+/// Text that is never printed.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Secret(pub(crate) String);
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    /// For each listener, so that a flood of callers leaves the application a way out.
+    pub(crate) connections: u32,
+    #[serde(with = "format::bytes")]
+    pub(crate) header_size: usize,
+    #[serde(with = "format::bytes")]
+    pub(crate) replay_memory: usize,
+    #[serde(with = "format::duration")]
+    pub(crate) header_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) idle_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) stall_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) tunnel_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) drain_timeout: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) struct Listener {
+    pub(crate) keys: ListenerKeys,
+    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+    /// In the order they are tried. The listener's own dependency is the last, and matches all.
+    pub(crate) routes: Vec<Route>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ListenerKeys {
+    pub(crate) listen: Address,
+    pub(crate) dependency: Option<String>,
+    #[serde(default)]
+    pub(crate) trusted: bool,
+    #[serde(default)]
+    pub(crate) direction: Direction,
+    #[serde(default)]
+    pub(crate) envoy: bool,
+    pub(crate) retry_allowance: Option<u32>,
+    pub(crate) tls: Option<ServerTlsFiles>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub(crate) matcher: Matcher,
+    /// An index into [`Settings::dependencies`].
+    pub(crate) dependency: usize,
+    /// The dependency's, with the route's keys laid over it.
+    pub(crate) policy: Policy,
+}
+
+#[derive(Debug)]
+pub(crate) struct Dependency {
+    pub(crate) name: String,
+    pub(crate) transport: Transport,
+    pub(crate) tls: Option<ClientTls>,
+    pub(crate) policy: Policy,
+}
+
+/// How a dependency is reached: the keys of its table that are not [`Policy`].
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Transport {
+    pub(crate) upstreams: Vec<UpstreamUrl>,
+    pub(crate) protocol: Protocol,
+    /// Unset, the caller's `Host` is kept for `http` upstreams and replaced for `https` ones.
+    pub(crate) preserve_host: Option<bool>,
+    #[serde(with = "format::duration")]
+    pub(crate) connect_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) idle_timeout: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) dns_refresh: Duration,
+    pub(crate) tls: Option<ClientTlsFiles>,
+}
+
+impl Settings {
+    /// One listener before one dependency, with every default.
+    pub(crate) fn simple(listen: Address, upstreams: Vec<UpstreamUrl>) -> Result<Self, String> {
+        const NAME: &str = "upstream";
+        let transport = Transport {
+            upstreams,
+            ..Transport::default()
+        };
+        transport
+            .check_upstreams()
+            .map_err(|why| format!("--upstream: {why}"))?;
+        let listener = Listener {
+            keys: ListenerKeys {
+                listen,
+                dependency: Some(NAME.to_owned()),
+                trusted: false,
+                direction: Direction::Auto,
+                envoy: false,
+                retry_allowance: None,
+                tls: None,
+            },
+            tls: None,
+            routes: vec![Route {
+                matcher: Matcher::default(),
+                dependency: 0,
+                policy: Policy::default(),
+            }],
+        };
+        let dependency = Dependency {
+            name: NAME.to_owned(),
+            tls: ClientTls::load(&transport.upstreams, None, "".as_ref())?,
+            transport,
+            policy: Policy::default(),
+        };
+        Ok(Self {
+            general: General::default(),
+            listeners: vec![listener],
+            dependencies: vec![dependency],
+        })
+    }
+
+    /// Moves the admin socket to the address that `--admin` gives.
+    pub(crate) fn set_admin(&mut self, address: Address) -> Result<(), String> {
+        let taken: Vec<_> = self
+            .listeners
+            .iter()
+            .map(|listener| listener.keys.listen)
+            .collect();
+        check_free(address, &taken).map_err(|why| format!("--admin: {why}"))?;
+        self.general.admin = Some(address);
+        Ok(())
+    }
+}
+
+/// Port 0 is any free port, so it can be asked for twice.
+pub(super) fn check_free(address: Address, taken: &[Address]) -> Result<(), String> {
+    if address.0.port() != 0 && taken.contains(&address) {
+        return Err(format!("{} is used twice", address.0));
+    }
+    Ok(())
+}
+
+impl Transport {
+    pub(super) fn check_upstreams(&self) -> Result<(), String> {
+        for (index, url) in self.upstreams.iter().enumerate() {
+            if self.upstreams[..index].contains(url) {
+                return Err(format!("{url} is listed twice"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Listener {
+    /// The retries that one request, and the calls made for it, may spend together.
+    pub(crate) fn retry_allowance(&self) -> u32 {
+        let retries = self.routes.iter().map(|route| route.policy.attempts - 1);
+        let enough = retries.fold(MIN_DEFAULT_RETRY_ALLOWANCE, u32::max);
+        self.keys.retry_allowance.unwrap_or(enough)
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 10_000,
+            header_size: 64 << 10,
+            replay_memory: 64 << 20,
+            header_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(75),
+            stall_timeout: Duration::from_secs(60),
+            tunnel_timeout: Duration::from_hours(1),
+            drain_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Default for Transport {
+    fn default() -> Self {
+        Self {
+            upstreams: Vec::new(),
+            protocol: Protocol::Auto,
+            preserve_host: None,
+            connect_timeout: Duration::from_secs(3),
+            idle_timeout: Duration::from_secs(30),
+            dns_refresh: Duration::from_secs(10),
+            tls: None,
+        }
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str("***")
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("***")
+    }
+}
