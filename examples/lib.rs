@@ -6,26 +6,26 @@ mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
 
-    #[doc = include_str!("../docs/durable.md")]
+    #[doc = include_str!("../docs/guides/durable.md")]
     struct Durable;
 
-    #[doc = include_str!("../docs/from-tower.md")]
+    #[doc = include_str!("../docs/getting-started/from-tower.md")]
     struct FromTower;
 
-    #[doc = include_str!("../docs/layers.md")]
+    #[doc = include_str!("../docs/guides/layers.md")]
     struct Layers;
 
-    #[doc = include_str!("../docs/meshes.md")]
+    #[doc = include_str!("../docs/guides/meshes.md")]
     struct Meshes;
 
-    #[doc = include_str!("../docs/settings.md")]
+    #[doc = include_str!("../docs/reference/settings.md")]
     struct Settings;
 
-    #[doc = include_str!("../docs/telemetry.md")]
+    #[doc = include_str!("../docs/reference/telemetry.md")]
     struct Telemetry;
 
     /// ```
-    /// let page = include_str!("../docs/settings.md");
+    /// let page = include_str!("../docs/reference/settings.md");
     /// let block = page.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
     /// let defaults = restraint::Policy::default();
     /// assert_eq!(toml::from_str::<restraint::Policy>(block).unwrap(), defaults);

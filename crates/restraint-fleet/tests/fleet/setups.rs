@@ -9,7 +9,7 @@ use crate::server::{Server, connected, drain, free_port, policy, subprocess, unt
 
 /// What the manual's `ACL SETUSER` command grants.
 fn rights() -> String {
-    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/fleet.md");
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/guides/fleet.md");
     let manual = std::fs::read_to_string(page).unwrap();
     let rights = |line: &str| Some(line.strip_prefix("ACL SETUSER fleet on >password ")?.into());
     manual.lines().find_map(rights).unwrap()

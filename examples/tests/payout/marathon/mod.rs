@@ -224,7 +224,8 @@ async fn on_sqlite(course: Course) -> Tally {
 }
 
 async fn on_postgres(course: Course) -> Tally {
-    let server = std::env::var("RESTRAINT_TEST_POSTGRES").expect("run it as docs/durable.md says");
+    let server =
+        std::env::var("RESTRAINT_TEST_POSTGRES").expect("run it as docs/guides/durable.md says");
     let mut locations = Vec::new();
     for _ in 0..course.lanes {
         let schema = format!("marathon_{}", rand::random::<u64>());
@@ -246,7 +247,7 @@ fn assert_sound(tally: &Tally, kills: usize) {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes, and needs PostgreSQL; docs/durable.md has the command"]
+#[ignore = "takes minutes, and needs PostgreSQL; docs/guides/durable.md has the command"]
 async fn ten_thousand_kills_duplicate_and_lose_nothing() {
     let course = Course {
         lanes: 30,

@@ -1,11 +1,11 @@
-//! The commands of docs/runs.md, run as they are written.
+//! The commands of docs/guides/runs.md, run as they are written.
 
 use std::path::Path;
 
 use super::*;
 
 fn manual() -> String {
-    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/runs.md");
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/guides/runs.md");
     std::fs::read_to_string(page).unwrap()
 }
 
