@@ -20,136 +20,211 @@ async fn tripped(form: Form, breaker: BreakerPolicy) -> (Stack, Counter) {
     (stack, calls)
 }
 
-in_both_forms! {
-    async fn an_outage_opens_the_breaker_and_a_good_probe_closes_it(form) {
-        let (stack, calls) = tripped(form, BreakerPolicy::default()).await;
-        let report = stack.call(0).await.unwrap_err().report();
-        assert_eq!((report.stop(), report.is_final(), calls.get()), (Some(Stop::Breaker), false, 0));
-        assert!((secs(5)..COOLDOWN).contains(&report.retry_after().unwrap()));
+in_both_forms!(
+    an_outage_opens_the_breaker_and_a_good_probe_closes_it,
+    only_as_many_probes_pass_as_are_allowed,
+    a_hung_probe_loses_its_slot_and_its_say,
+    a_probe_frees_its_slot_however_it_ends,
+    calls_in_flight_trip_it_once,
+    impatient_callers_cannot_open_it,
+    a_hang_opens_it_though_the_callers_deadline_fires_first,
+    its_own_timeouts_count_even_if_nothing_was_ever_answered,
+    an_impatient_caller_cannot_open_it_through_a_lower_hop,
+    slow_successes_count_as_failures_when_asked,
+    an_open_breaker_can_defer_a_call_within_its_deadline,
+);
+
+async fn an_outage_opens_the_breaker_and_a_good_probe_closes_it(form: Form) {
+    let (stack, calls) = tripped(form, BreakerPolicy::default()).await;
+    let report = stack.call(0).await.unwrap_err().report();
+    assert_eq!(
+        (report.stop(), report.is_final(), calls.get()),
+        (Some(Stop::Breaker), false, 0)
+    );
+    assert!((secs(5)..COOLDOWN).contains(&report.retry_after().unwrap()));
+    sleep(COOLDOWN).await;
+    assert_eq!(stack.breaker(), BreakerState::HalfOpen);
+    stack.call(0).await.unwrap();
+    assert_eq!(stack.breaker(), BreakerState::Closed);
+
+    let (control, calls) = scripted(form, single_attempts(None));
+    join_all((0..50).map(|_| control.call(FAIL))).await;
+    assert_eq!(calls.get(), 50);
+}
+
+async fn only_as_many_probes_pass_as_are_allowed(form: Form) {
+    for probes in [1, 3] {
+        let (stack, calls) = tripped(form, BreakerPolicy::default().probes(probes)).await;
         sleep(COOLDOWN).await;
-        assert_eq!(stack.breaker(), BreakerState::HalfOpen);
-        stack.call(0).await.unwrap();
-        assert_eq!(stack.breaker(), BreakerState::Closed);
-
-        let (control, calls) = scripted(form, single_attempts(None));
-        join_all((0..50).map(|_| control.call(FAIL))).await;
-        assert_eq!(calls.get(), 50);
+        let results = join_all((0..50).map(|_| stack.call(10))).await;
+        let refused = results
+            .iter()
+            .filter(|result| stop(result) == Some(Stop::Breaker))
+            .count();
+        assert_eq!(
+            (calls.get(), refused),
+            (probes as usize, 50 - probes as usize)
+        );
     }
+}
 
-    async fn only_as_many_probes_pass_as_are_allowed(form) {
-        for probes in [1, 3] {
-            let (stack, calls) = tripped(form, BreakerPolicy::default().probes(probes)).await;
-            sleep(COOLDOWN).await;
-            let results = join_all((0..50).map(|_| stack.call(10))).await;
-            let refused = results.iter().filter(|result| stop(result) == Some(Stop::Breaker)).count();
-            assert_eq!((calls.get(), refused), (probes as usize, 50 - probes as usize));
-        }
-    }
+async fn a_hung_probe_loses_its_slot_and_its_say(form: Form) {
+    let (stack, calls) = tripped(form, BreakerPolicy::default()).await;
+    sleep(COOLDOWN).await;
+    let hung = tokio::spawn(stack.call(6000));
+    sleep(secs(1)).await;
+    assert_eq!(stop(&stack.call(0).await), Some(Stop::Breaker));
+    sleep(ms(4001)).await;
+    let second = tokio::spawn(stack.call(8000));
+    hung.await.unwrap().unwrap();
+    assert_eq!((calls.get(), stack.breaker()), (2, BreakerState::HalfOpen));
+    second.await.unwrap().unwrap();
+    assert_eq!(
+        stack.breaker(),
+        BreakerState::Closed,
+        "later slots last longer, so a slow dependency can recover"
+    );
+}
 
-    async fn a_hung_probe_loses_its_slot_and_its_say(form) {
-        let (stack, calls) = tripped(form, BreakerPolicy::default()).await;
+async fn a_probe_frees_its_slot_however_it_ends(form: Form) {
+    let broken = async || {
+        Body::from_stream(futures_util::stream::iter([
+            Ok("a"),
+            Err(Fault::UNCLASSIFIED),
+        ]))
+    };
+    let app = Router::new()
+        .route("/down", get(async || StatusCode::BAD_GATEWAY))
+        .route("/broken", get(broken))
+        .route("/hang", get(pending::<()>))
+        .route(
+            "/panic",
+            get(async || -> () { std::panic::resume_unwind(Box::new(())) }),
+        )
+        .route("/", get(async || "ok"));
+    for path in ["/missing", "/broken", "/hang", "/panic"] {
+        let stack = form.http(
+            single_attempts(BreakerPolicy::default().consecutive_failures(1)),
+            app.clone(),
+        );
+        stack.get("/down").await.unwrap();
         sleep(COOLDOWN).await;
-        let hung = tokio::spawn(stack.call(6000));
-        sleep(secs(1)).await;
-        assert_eq!(stop(&stack.call(0).await), Some(Stop::Breaker));
-        sleep(ms(4001)).await;
-        let second = tokio::spawn(stack.call(8000));
-        hung.await.unwrap().unwrap();
-        assert_eq!((calls.get(), stack.breaker()), (2, BreakerState::HalfOpen));
-        second.await.unwrap().unwrap();
-        assert_eq!(stack.breaker(), BreakerState::Closed, "later slots last longer, so a slow dependency can recover");
+        let probe = stack.get(path);
+        drop(
+            tokio::spawn(timeout(ms(5), async {
+                read(probe.await?.into_body()).await
+            }))
+            .await,
+        );
+        assert_eq!(stack.get("/").await.unwrap().status(), 200, "after {path}");
+        assert_eq!(stack.load(), (0, 0));
     }
+}
 
-    async fn a_probe_frees_its_slot_however_it_ends(form) {
-        let broken = async || Body::from_stream(futures_util::stream::iter([Ok("a"), Err(Fault::UNCLASSIFIED)]));
-        let app = Router::new()
-            .route("/down", get(async || StatusCode::BAD_GATEWAY))
-            .route("/broken", get(broken))
-            .route("/hang", get(pending::<()>))
-            .route("/panic", get(async || -> () { std::panic::resume_unwind(Box::new(())) }))
-            .route("/", get(async || "ok"));
-        for path in ["/missing", "/broken", "/hang", "/panic"] {
-            let stack = form.http(single_attempts(BreakerPolicy::default().consecutive_failures(1)), app.clone());
-            stack.get("/down").await.unwrap();
-            sleep(COOLDOWN).await;
-            let probe = stack.get(path);
-            drop(tokio::spawn(timeout(ms(5), async { read(probe.await?.into_body()).await })).await);
-            assert_eq!(stack.get("/").await.unwrap().status(), 200, "after {path}");
-            assert_eq!(stack.load(), (0, 0));
-        }
-    }
-
-    async fn calls_in_flight_trip_it_once(form) {
-        let (logs, _guard) = Logs::capture();
-        let stack = form.stack(single_attempts(BreakerPolicy::default().consecutive_failures(1)), |delay| async move {
+async fn calls_in_flight_trip_it_once(form: Form) {
+    let (logs, _guard) = Logs::capture();
+    let stack = form.stack(
+        single_attempts(BreakerPolicy::default().consecutive_failures(1)),
+        |delay| async move {
             sleep(ms(delay.into())).await;
             Err(Fault::TRANSIENT)
-        });
-        let start = Instant::now();
-        join_all((1..=10).map(|n| stack.call(n * 400))).await;
-        assert_eq!(logs.with("message", "a circuit opened").len(), 1);
-        tokio::time::sleep_until(start + ms(400) + COOLDOWN).await;
-        assert_eq!(stack.breaker(), BreakerState::HalfOpen);
-    }
+        },
+    );
+    let start = Instant::now();
+    join_all((1..=10).map(|n| stack.call(n * 400))).await;
+    assert_eq!(logs.with("message", "a circuit opened").len(), 1);
+    tokio::time::sleep_until(start + ms(400) + COOLDOWN).await;
+    assert_eq!(stack.breaker(), BreakerState::HalfOpen);
+}
 
-    async fn impatient_callers_cannot_open_it(form) {
-        for measured in [false, true] {
-            let (stack, _) = scripted(form, single_attempts(BreakerPolicy::default()));
-            if measured {
-                stack.call(400).await.unwrap();
-            }
-            join_all((0..50).map(|_| timeout(ms(5), stack.call(400)))).await;
-            join_all((0..50).map(|_| within(ms(300), stack.call(400)))).await;
-            assert_eq!(stack.breaker(), BreakerState::Closed);
+async fn impatient_callers_cannot_open_it(form: Form) {
+    for measured in [false, true] {
+        let (stack, _) = scripted(form, single_attempts(BreakerPolicy::default()));
+        if measured {
+            stack.call(400).await.unwrap();
         }
+        join_all((0..50).map(|_| timeout(ms(5), stack.call(400)))).await;
+        join_all((0..50).map(|_| within(ms(300), stack.call(400)))).await;
+        assert_eq!(stack.breaker(), BreakerState::Closed);
     }
+}
 
-    async fn a_hang_opens_it_though_the_callers_deadline_fires_first(form) {
-        for drops in [false, true] {
-            let (stack, _) = scripted(form, single_attempts(BreakerPolicy::default()));
-            stack.call(20).await.unwrap();
-            let patience = if drops { secs(9) } else { ms(300) };
-            join_all((0..20).map(|_| timeout(ms(301), within(patience, stack.call(HANG))))).await;
-            assert_eq!(stack.breaker(), BreakerState::Open);
+async fn a_hang_opens_it_though_the_callers_deadline_fires_first(form: Form) {
+    for drops in [false, true] {
+        let (stack, _) = scripted(form, single_attempts(BreakerPolicy::default()));
+        stack.call(20).await.unwrap();
+        let patience = if drops { secs(9) } else { ms(300) };
+        join_all((0..20).map(|_| timeout(ms(301), within(patience, stack.call(HANG))))).await;
+        assert_eq!(stack.breaker(), BreakerState::Open);
+    }
+}
+
+async fn its_own_timeouts_count_even_if_nothing_was_ever_answered(form: Form) {
+    let policy = single_attempts(BreakerPolicy::default());
+    for policy in [
+        policy.clone().attempt_timeout(ms(100)),
+        policy.clone().deadline(ms(100)),
+        policy,
+    ] {
+        let (stack, _) = scripted(form, policy);
+        join_all((0..20).map(|_| stack.call(HANG))).await;
+        assert_eq!(stack.breaker(), BreakerState::Open);
+    }
+}
+
+async fn an_impatient_caller_cannot_open_it_through_a_lower_hop(form: Form) {
+    for (server_deadline, state) in [
+        (None, BreakerState::Closed),
+        (Some(ms(50)), BreakerState::Open),
+    ] {
+        let server = ServerLayer::builder()
+            .deadline(server_deadline)
+            .build()
+            .unwrap();
+        let app = Router::new()
+            .route("/", get(|| sleep(ms(400))))
+            .layer(server);
+        let stack = form.http(single_attempts(BreakerPolicy::default()), app);
+        for response in join_all((0..30).map(|_| within(ms(300), stack.get("/")))).await {
+            assert_eq!(response.unwrap().status(), 504);
         }
+        assert_eq!(stack.breaker(), state);
     }
+}
 
-    async fn its_own_timeouts_count_even_if_nothing_was_ever_answered(form) {
-        let policy = single_attempts(BreakerPolicy::default());
-        for policy in [policy.clone().attempt_timeout(ms(100)), policy.clone().deadline(ms(100)), policy] {
-            let (stack, _) = scripted(form, policy);
-            join_all((0..20).map(|_| stack.call(HANG))).await;
-            assert_eq!(stack.breaker(), BreakerState::Open);
-        }
+async fn slow_successes_count_as_failures_when_asked(form: Form) {
+    for (slow_call, state) in [
+        (None, BreakerState::Closed),
+        (Some(ms(100)), BreakerState::Open),
+    ] {
+        let (stack, _) = scripted(
+            form,
+            single_attempts(BreakerPolicy::default().slow_call(slow_call)),
+        );
+        assert!(
+            join_all((0..20).map(|_| stack.call(150)))
+                .await
+                .iter()
+                .all(Result::is_ok)
+        );
+        assert_eq!(stack.breaker(), state);
     }
+}
 
-    async fn an_impatient_caller_cannot_open_it_through_a_lower_hop(form) {
-        for (server_deadline, state) in [(None, BreakerState::Closed), (Some(ms(50)), BreakerState::Open)] {
-            let server = ServerLayer::builder().deadline(server_deadline).build().unwrap();
-            let app = Router::new().route("/", get(|| sleep(ms(400)))).layer(server);
-            let stack = form.http(single_attempts(BreakerPolicy::default()), app);
-            for response in join_all((0..30).map(|_| within(ms(300), stack.get("/")))).await {
-                assert_eq!(response.unwrap().status(), 504);
-            }
-            assert_eq!(stack.breaker(), state);
-        }
-    }
-
-    async fn slow_successes_count_as_failures_when_asked(form) {
-        for (slow_call, state) in [(None, BreakerState::Closed), (Some(ms(100)), BreakerState::Open)] {
-            let (stack, _) = scripted(form, single_attempts(BreakerPolicy::default().slow_call(slow_call)));
-            assert!(join_all((0..20).map(|_| stack.call(150))).await.iter().all(Result::is_ok));
-            assert_eq!(stack.breaker(), state);
-        }
-    }
-
-    async fn an_open_breaker_can_defer_a_call_within_its_deadline(form) {
-        let (stack, _) = tripped(form, BreakerPolicy::default().when_open(WhenOpen::Wait)).await;
-        let start = Instant::now();
-        assert_eq!((stop(&within(secs(2), stack.call(0)).await), start.elapsed()), (Some(Stop::Breaker), ms(0)));
-        assert!(join_all((0..5).map(|_| within(secs(10), stack.call(10)))).await.iter().all(Result::is_ok));
-        assert!(start.elapsed() > secs(5));
-    }
+async fn an_open_breaker_can_defer_a_call_within_its_deadline(form: Form) {
+    let (stack, _) = tripped(form, BreakerPolicy::default().when_open(WhenOpen::Wait)).await;
+    let start = Instant::now();
+    assert_eq!(
+        (stop(&within(secs(2), stack.call(0)).await), start.elapsed()),
+        (Some(Stop::Breaker), ms(0))
+    );
+    assert!(
+        join_all((0..5).map(|_| within(secs(10), stack.call(10))))
+            .await
+            .iter()
+            .all(Result::is_ok)
+    );
+    assert!(start.elapsed() > secs(5));
 }
 
 #[tokio::test(start_paused = true)]

@@ -137,37 +137,79 @@ proptest! {
     }
 }
 
-in_both_forms! {
-    async fn each_attempt_says_what_is_left_and_who_owns_retries(form) {
-        for (ownership, method, owned) in [(Ownership::Nearest, "GET", &[false, true, true][..]), (Ownership::Claim, "GET", &[true; 3]), (Ownership::Claim, "POST", &[false])] {
-            let (app, mut heard) = listening();
-            let policy = Policy::default().deadline(secs(1)).ownership(ownership).backoff(Backoff::default().cap(ms(0)));
-            form.http(policy, app).send(method, "/", ()).await.unwrap();
-            let mut nonces = std::collections::HashSet::new();
-            for (index, owned) in (0..).zip(owned) {
-                let call = heard.try_recv().unwrap();
-                assert_eq!((call.timeout, call.attempt, call.owned), (Some(ms(1000 - 100 * u64::from(index))), Some(index + 1), *owned));
-                assert!(nonces.insert(call.nonce.unwrap()));
-            }
-        }
-    }
+in_both_forms!(
+    each_attempt_says_what_is_left_and_who_owns_retries,
+    time_spent_in_the_queue_is_not_promised_to_the_next_hop,
+    priority_and_tenant_go_only_to_a_trusted_dependency,
+);
 
-    async fn time_spent_in_the_queue_is_not_promised_to_the_next_hop(form) {
+async fn each_attempt_says_what_is_left_and_who_owns_retries(form: Form) {
+    for (ownership, method, owned) in [
+        (Ownership::Nearest, "GET", &[false, true, true][..]),
+        (Ownership::Claim, "GET", &[true; 3]),
+        (Ownership::Claim, "POST", &[false]),
+    ] {
         let (app, mut heard) = listening();
-        let stack = form.http(Policy::default().attempts(1).deadline(secs(1)).admission(AdmissionPolicy::default().limit(1)), app);
-        join_all([stack.get("/"), stack.get("/")]).await;
-        assert_eq!([(); 2].map(|()| heard.try_recv().unwrap().timeout), [Some(ms(1000)), Some(ms(900))]);
-    }
-
-    async fn priority_and_tenant_go_only_to_a_trusted_dependency(form) {
-        for trusted in [false, true] {
-            let (app, mut heard) = listening();
-            let context = Context::new().with_priority(Priority::Critical).with_tenant("acme");
-            let request = Request::post("/").extension(context).header(CALL, r#"tenant="forwarded", id="7""#).body(Body::empty()).unwrap();
-            form.http(Policy::default().trusted(trusted), app).call(request).await.unwrap();
+        let policy = Policy::default()
+            .deadline(secs(1))
+            .ownership(ownership)
+            .backoff(Backoff::default().cap(ms(0)));
+        form.http(policy, app).send(method, "/", ()).await.unwrap();
+        let mut nonces = std::collections::HashSet::new();
+        for (index, owned) in (0..).zip(owned) {
             let call = heard.try_recv().unwrap();
-            assert_eq!((call.priority, call.tenant.as_deref()), (trusted.then_some(Priority::Critical), trusted.then_some("acme")));
-            assert_eq!((call.timeout, call.id), (None, None));
+            assert_eq!(
+                (call.timeout, call.attempt, call.owned),
+                (
+                    Some(ms(1000 - 100 * u64::from(index))),
+                    Some(index + 1),
+                    *owned
+                )
+            );
+            assert!(nonces.insert(call.nonce.unwrap()));
         }
+    }
+}
+
+async fn time_spent_in_the_queue_is_not_promised_to_the_next_hop(form: Form) {
+    let (app, mut heard) = listening();
+    let stack = form.http(
+        Policy::default()
+            .attempts(1)
+            .deadline(secs(1))
+            .admission(AdmissionPolicy::default().limit(1)),
+        app,
+    );
+    join_all([stack.get("/"), stack.get("/")]).await;
+    assert_eq!(
+        [(); 2].map(|()| heard.try_recv().unwrap().timeout),
+        [Some(ms(1000)), Some(ms(900))]
+    );
+}
+
+async fn priority_and_tenant_go_only_to_a_trusted_dependency(form: Form) {
+    for trusted in [false, true] {
+        let (app, mut heard) = listening();
+        let context = Context::new()
+            .with_priority(Priority::Critical)
+            .with_tenant("acme");
+        let request = Request::post("/")
+            .extension(context)
+            .header(CALL, r#"tenant="forwarded", id="7""#)
+            .body(Body::empty())
+            .unwrap();
+        form.http(Policy::default().trusted(trusted), app)
+            .call(request)
+            .await
+            .unwrap();
+        let call = heard.try_recv().unwrap();
+        assert_eq!(
+            (call.priority, call.tenant.as_deref()),
+            (
+                trusted.then_some(Priority::Critical),
+                trusted.then_some("acme")
+            )
+        );
+        assert_eq!((call.timeout, call.id), (None, None));
     }
 }

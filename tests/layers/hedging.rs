@@ -34,46 +34,68 @@ fn hedged() -> Policy {
         .hedge(Hedge::After(ms(50)))
 }
 
-in_both_forms! {
-    async fn a_hedge_wins_is_charged_and_cancels_the_loser(form) {
-        let (stack, _, gauge) = timed(form, hedged(), &[1000, 10]);
-        let start = Instant::now();
-        let (result, report) = stack.call(0).reported().await;
-        assert_eq!((result.unwrap(), report.attempts(), start.elapsed()), (10, 2, ms(60)));
-        assert_eq!((gauge.now(), stack.load(), stack.tokens()), (0, (0, 0), 9.1));
-    }
+in_both_forms!(
+    a_hedge_wins_is_charged_and_cancels_the_loser,
+    hedges_and_retries_share_the_attempts,
+    a_failed_hedge_leaves_the_first_attempt_running,
+    nothing_is_hedged_that_could_not_be_retried,
+    a_percentile_is_measured_before_it_is_used,
+);
 
-    async fn hedges_and_retries_share_the_attempts(form) {
-        let (stack, calls, gauge) = timed(form, hedged(), &[501, 501]);
-        let report = stack.call(0).await.unwrap_err().report();
-        assert_eq!((calls.get(), gauge.peak(), report.attempts(), report.stop()), (3, 3, 3, Some(Stop::Exhausted)));
-    }
+async fn a_hedge_wins_is_charged_and_cancels_the_loser(form: Form) {
+    let (stack, _, gauge) = timed(form, hedged(), &[1000, 10]);
+    let start = Instant::now();
+    let (result, report) = stack.call(0).reported().await;
+    assert_eq!(
+        (result.unwrap(), report.attempts(), start.elapsed()),
+        (10, 2, ms(60))
+    );
+    assert_eq!(
+        (gauge.now(), stack.load(), stack.tokens()),
+        (0, (0, 0), 9.1)
+    );
+}
 
-    async fn a_failed_hedge_leaves_the_first_attempt_running(form) {
-        let (stack, _, _) = timed(form, hedged().attempts(2), &[200, 11]);
-        assert_eq!(stack.call(0).await.unwrap(), 200);
-    }
+async fn hedges_and_retries_share_the_attempts(form: Form) {
+    let (stack, calls, gauge) = timed(form, hedged(), &[501, 501]);
+    let report = stack.call(0).await.unwrap_err().report();
+    assert_eq!(
+        (calls.get(), gauge.peak(), report.attempts(), report.stop()),
+        (3, 3, 3, Some(Stop::Exhausted))
+    );
+}
 
-    async fn nothing_is_hedged_that_could_not_be_retried(form) {
-        let broke = hedged().budget(BudgetPolicy::default().burst(0));
-        let owned = Context::new().with_retries_owned();
-        for (policy, context) in [(hedged().repeatable(false), Context::new()), (broke, Context::new()), (hedged(), owned)] {
-            let (stack, calls, _) = timed(form, policy, &[1000]);
-            let (result, report) = context.scope(stack.call(0).reported()).await;
-            assert_eq!((result.unwrap(), calls.get(), report.attempts()), (1000, 1, 1));
-        }
-    }
+async fn a_failed_hedge_leaves_the_first_attempt_running(form: Form) {
+    let (stack, _, _) = timed(form, hedged().attempts(2), &[200, 11]);
+    assert_eq!(stack.call(0).await.unwrap(), 200);
+}
 
-    async fn a_percentile_is_measured_before_it_is_used(form) {
-        let (stack, calls) = scripted(form, hedged().attempts(2).hedge(Hedge::Percentile(95.0)));
-        stack.call(500).await.unwrap();
-        for _ in 0..100 {
-            stack.call(10).await.unwrap();
-        }
-        assert_eq!(calls.take(), 101);
-        stack.call(500).await.unwrap();
-        assert_eq!(calls.get(), 2);
+async fn nothing_is_hedged_that_could_not_be_retried(form: Form) {
+    let broke = hedged().budget(BudgetPolicy::default().burst(0));
+    let owned = Context::new().with_retries_owned();
+    for (policy, context) in [
+        (hedged().repeatable(false), Context::new()),
+        (broke, Context::new()),
+        (hedged(), owned),
+    ] {
+        let (stack, calls, _) = timed(form, policy, &[1000]);
+        let (result, report) = context.scope(stack.call(0).reported()).await;
+        assert_eq!(
+            (result.unwrap(), calls.get(), report.attempts()),
+            (1000, 1, 1)
+        );
     }
+}
+
+async fn a_percentile_is_measured_before_it_is_used(form: Form) {
+    let (stack, calls) = scripted(form, hedged().attempts(2).hedge(Hedge::Percentile(95.0)));
+    stack.call(500).await.unwrap();
+    for _ in 0..100 {
+        stack.call(10).await.unwrap();
+    }
+    assert_eq!(calls.take(), 101);
+    stack.call(500).await.unwrap();
+    assert_eq!(calls.get(), 2);
 }
 
 /// Calls a dependency that allows 50 a second, 200 times a second for 20 s. Returns how many calls

@@ -206,72 +206,161 @@ async fn waits_are_read_in_every_form() {
     }
 }
 
-in_both_forms! {
-    async fn a_hint_is_never_shortened(form) {
+in_both_forms!(
+    a_hint_is_never_shortened,
+    a_hint_beyond_the_deadline_returns_the_response_at_once,
+    a_vendors_word_beats_the_status_unless_it_is_distrusted,
+    a_rate_limit_does_not_mark_the_breaker_but_overload_does,
+    a_refused_retry_returns_the_last_response,
+    reports_are_charged_and_obeyed_and_malformed_ones_ignored,
+);
+
+async fn a_hint_is_never_shortened(form: Form) {
+    let start = Instant::now();
+    form.http(
+        Policy::default().attempts(2),
+        answering(503, &[("retry-after", "3")]),
+    )
+    .get("/")
+    .await
+    .unwrap();
+    assert!((secs(3)..=ms(3301)).contains(&start.elapsed()));
+}
+
+async fn a_hint_beyond_the_deadline_returns_the_response_at_once(form: Form) {
+    let cases: [(Headers, _); 2] = [
+        (&[("retry-after", "9999999999")], None),
+        (&[("retry-after", "3600")], Some(secs(120))),
+    ];
+    for (headers, deadline) in cases {
         let start = Instant::now();
-        form.http(Policy::default().attempts(2), answering(503, &[("retry-after", "3")])).get("/").await.unwrap();
-        assert!((secs(3)..=ms(3301)).contains(&start.elapsed()));
+        let response = form
+            .http(
+                Policy::default().deadline(deadline),
+                answering(429, headers),
+            )
+            .get("/")
+            .await
+            .unwrap();
+        assert_eq!(
+            (start.elapsed(), header(&response, "retry-after")),
+            (ms(0), Some(headers[0].1))
+        );
+        let report = report(&response);
+        assert_eq!(
+            (report.attempts(), report.stop(), report.is_final()),
+            (1, Some(Stop::Pushback), true)
+        );
     }
+}
 
-    async fn a_hint_beyond_the_deadline_returns_the_response_at_once(form) {
-        let cases: [(Headers, _); 2] = [(&[("retry-after", "9999999999")], None), (&[("retry-after", "3600")], Some(secs(120)))];
-        for (headers, deadline) in cases {
-            let start = Instant::now();
-            let response = form.http(Policy::default().deadline(deadline), answering(429, headers)).get("/").await.unwrap();
-            assert_eq!((start.elapsed(), header(&response, "retry-after")), (ms(0), Some(headers[0].1)));
-            let report = report(&response);
-            assert_eq!((report.attempts(), report.stop(), report.is_final()), (1, Some(Stop::Pushback), true));
+async fn a_vendors_word_beats_the_status_unless_it_is_distrusted(form: Form) {
+    let cases: [(u16, Headers, _, [u32; 2]); 4] = [
+        (
+            503,
+            &[("x-should-retry", "false")],
+            Hint::ShouldRetry,
+            [1, 3],
+        ),
+        (
+            400,
+            &[("x-should-retry", "true")],
+            Hint::ShouldRetry,
+            [3, 1],
+        ),
+        (
+            503,
+            &[("stripe-should-retry", "false")],
+            Hint::StripeShouldRetry,
+            [1, 3],
+        ),
+        (
+            403,
+            &[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1")],
+            Hint::RateLimitReset,
+            [3, 1],
+        ),
+    ];
+    for (status, headers, hint, attempts) in cases {
+        for (distrust, attempts) in [vec![], vec![hint]].into_iter().zip(attempts) {
+            let stack = form.http(
+                Policy::default().distrust(distrust),
+                answering(status, headers),
+            );
+            assert_eq!(
+                report(&stack.get("/").await.unwrap()).attempts(),
+                attempts,
+                "{headers:?}"
+            );
+            assert_eq!(
+                report(&stack.send("POST", "/", ()).await.unwrap()).attempts(),
+                1,
+                "no hint makes a POST safe"
+            );
         }
     }
+}
 
-    async fn a_vendors_word_beats_the_status_unless_it_is_distrusted(form) {
-        let cases: [(u16, Headers, _, [u32; 2]); 4] = [
-            (503, &[("x-should-retry", "false")], Hint::ShouldRetry, [1, 3]),
-            (400, &[("x-should-retry", "true")], Hint::ShouldRetry, [3, 1]),
-            (503, &[("stripe-should-retry", "false")], Hint::StripeShouldRetry, [1, 3]),
-            (403, &[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1")], Hint::RateLimitReset, [3, 1]),
-        ];
-        for (status, headers, hint, attempts) in cases {
-            for (distrust, attempts) in [vec![], vec![hint]].into_iter().zip(attempts) {
-                let stack = form.http(Policy::default().distrust(distrust), answering(status, headers));
-                assert_eq!(report(&stack.get("/").await.unwrap()).attempts(), attempts, "{headers:?}");
-                assert_eq!(report(&stack.send("POST", "/", ()).await.unwrap()).attempts(), 1, "no hint makes a POST safe");
-            }
-        }
+async fn a_rate_limit_does_not_mark_the_breaker_but_overload_does(form: Form) {
+    for (status, state) in [
+        (429, BreakerState::Closed),
+        (404, BreakerState::Closed),
+        (503, BreakerState::Open),
+    ] {
+        let stack = form.http(
+            Policy::default().attempts(1).pacing(None),
+            answering(status, &[("retry-after", "1")]),
+        );
+        join_all((0..20).map(|_| stack.get("/"))).await;
+        assert_eq!(stack.breaker(), state, "{status}");
     }
+}
 
-    async fn a_rate_limit_does_not_mark_the_breaker_but_overload_does(form) {
-        for (status, state) in [(429, BreakerState::Closed), (404, BreakerState::Closed), (503, BreakerState::Open)] {
-            let stack = form.http(Policy::default().attempts(1).pacing(None), answering(status, &[("retry-after", "1")]));
-            join_all((0..20).map(|_| stack.get("/"))).await;
-            assert_eq!(stack.breaker(), state, "{status}");
-        }
-    }
+async fn a_refused_retry_returns_the_last_response(form: Form) {
+    let stack = form.http(
+        Policy::default().budget(BudgetPolicy::default().burst(1)),
+        answering(502, &[]),
+    );
+    let response = stack.get("/").await.unwrap();
+    assert_eq!(
+        (
+            response.status().as_u16(),
+            report(&response).attempts(),
+            report(&response).stop()
+        ),
+        (502, 2, Some(Stop::Budget))
+    );
+}
 
-    async fn a_refused_retry_returns_the_last_response(form) {
-        let stack = form.http(Policy::default().budget(BudgetPolicy::default().burst(1)), answering(502, &[]));
-        let response = stack.get("/").await.unwrap();
-        assert_eq!((response.status().as_u16(), report(&response).attempts(), report(&response).stop()), (502, 2, Some(Stop::Budget)));
-    }
-
-    async fn reports_are_charged_and_obeyed_and_malformed_ones_ignored(form) {
-        let cases: [(Headers, usize); 8] = [
-            (&[("restraint-report", "attempts=2, stop=deadline")], 2),
-            (&[("restraint-report", "attempts=999999999999999")], 1),
-            (&[("restraint-report", "stop=novel, shiny=1, final")], 1),
-            (&[("restraint-report", "attempts=1"), ("restraint-report", "final")], 1),
-            (&[("restraint-report", "final, final=?0")], 3),
-            (&[("restraint-report", "final,")], 3),
-            (&[("restraint-report", "attempts=-4, final=1")], 3),
-            (&[("restraint-report", "attempts=1, stop=not-retryable, class=permanent")], 1),
-        ];
-        for (headers, sends) in cases {
-            let calls = Counter::default();
-            let counted = calls.clone();
-            let app = answering(502, headers).map_request(move |request| (counted.hit(), request).1);
-            form.http(Policy::default(), app).get("/").await.unwrap();
-            assert_eq!(calls.get(), sends, "{headers:?}");
-        }
+async fn reports_are_charged_and_obeyed_and_malformed_ones_ignored(form: Form) {
+    let cases: [(Headers, usize); 8] = [
+        (&[("restraint-report", "attempts=2, stop=deadline")], 2),
+        (&[("restraint-report", "attempts=999999999999999")], 1),
+        (&[("restraint-report", "stop=novel, shiny=1, final")], 1),
+        (
+            &[
+                ("restraint-report", "attempts=1"),
+                ("restraint-report", "final"),
+            ],
+            1,
+        ),
+        (&[("restraint-report", "final, final=?0")], 3),
+        (&[("restraint-report", "final,")], 3),
+        (&[("restraint-report", "attempts=-4, final=1")], 3),
+        (
+            &[(
+                "restraint-report",
+                "attempts=1, stop=not-retryable, class=permanent",
+            )],
+            1,
+        ),
+    ];
+    for (headers, sends) in cases {
+        let calls = Counter::default();
+        let counted = calls.clone();
+        let app = answering(502, headers).map_request(move |request| (counted.hit(), request).1);
+        form.http(Policy::default(), app).get("/").await.unwrap();
+        assert_eq!(calls.get(), sends, "{headers:?}");
     }
 }
 

@@ -3,40 +3,88 @@ use restraint_tests::Logs;
 
 use super::*;
 
-in_both_forms! {
-    async fn a_call_that_gives_up_warns_once_with_the_whole_story(form) {
-        let (logs, _guard) = Logs::capture();
-        let (stack, _) = scripted(form, Policy::default());
-        stack.call(0).await.unwrap();
-        stack.call(FAIL).await.unwrap_err();
-        let [warning] = &logs.with("message", "a call gave up")[..] else { panic!("{logs:?}") };
-        let fields = ["dependency", "reason", "attempts", "effect", "cause"].map(|field| warning.get(field).unwrap());
-        assert_eq!(fields, ["stock", "exhausted", "3", "unknown", "Fault(Some(Transient))"]);
-        assert_eq!(warning.get("delays").unwrap().matches("s").count(), 2);
-    }
+in_both_forms!(
+    a_call_that_gives_up_warns_once_with_the_whole_story,
+    warnings_are_rate_limited_in_an_outage,
+    each_attempt_has_a_span_by_opentelemetrys_conventions,
+);
 
-    async fn warnings_are_rate_limited_in_an_outage(form) {
-        let (logs, _guard) = Logs::capture();
-        let (stack, _) = scripted(form, Policy::default().attempts(1));
-        join_all((0..1000).map(|_| stack.call(FAIL))).await;
-        sleep(secs(1)).await;
-        stack.call(FAIL).await.unwrap_err();
-        let warnings = logs.with("message", "a call gave up");
-        assert_eq!((warnings.len(), warnings[5].get("suppressed")), (6, Some("995")));
-    }
+async fn a_call_that_gives_up_warns_once_with_the_whole_story(form: Form) {
+    let (logs, _guard) = Logs::capture();
+    let (stack, _) = scripted(form, Policy::default());
+    stack.call(0).await.unwrap();
+    stack.call(FAIL).await.unwrap_err();
+    let [warning] = &logs.with("message", "a call gave up")[..] else {
+        panic!("{logs:?}")
+    };
+    let fields = ["dependency", "reason", "attempts", "effect", "cause"]
+        .map(|field| warning.get(field).unwrap());
+    assert_eq!(
+        fields,
+        [
+            "stock",
+            "exhausted",
+            "3",
+            "unknown",
+            "Fault(Some(Transient))"
+        ]
+    );
+    assert_eq!(warning.get("delays").unwrap().matches("s").count(), 2);
+}
 
-    async fn each_attempt_has_a_span_by_opentelemetrys_conventions(form) {
-        let (logs, _guard) = Logs::capture();
-        let calls = Counter::default();
-        let app = Router::new().fallback(async move || if calls.hit() == 1 { StatusCode::BAD_GATEWAY } else { StatusCode::OK });
-        form.http(Policy::default(), app).get("http://user:secret@stock:81/items?token=secret").await.unwrap();
-        let fields = ["parent", "otel.kind", "http.request.method", "url.full", "http.request.resend_count", "http.response.status_code", "error.type"];
-        let attempts = logs.with("span", "attempt");
-        let seen: Vec<_> = attempts.iter().map(|span| fields.map(|field| span.get(field).unwrap_or("-")).join(" ")).collect();
-        assert_eq!(seen, ["call client GET http://stock:81/items - 502 502", "call client GET http://stock:81/items 1 200 -"]);
-        let call = &logs.with("span", "call")[0];
-        assert_eq!([call.get("restraint.attempts"), call.get("error.type")], [Some("2"), None]);
-    }
+async fn warnings_are_rate_limited_in_an_outage(form: Form) {
+    let (logs, _guard) = Logs::capture();
+    let (stack, _) = scripted(form, Policy::default().attempts(1));
+    join_all((0..1000).map(|_| stack.call(FAIL))).await;
+    sleep(secs(1)).await;
+    stack.call(FAIL).await.unwrap_err();
+    let warnings = logs.with("message", "a call gave up");
+    assert_eq!(
+        (warnings.len(), warnings[5].get("suppressed")),
+        (6, Some("995"))
+    );
+}
+
+async fn each_attempt_has_a_span_by_opentelemetrys_conventions(form: Form) {
+    let (logs, _guard) = Logs::capture();
+    let calls = Counter::default();
+    let app = Router::new().fallback(async move || {
+        if calls.hit() == 1 {
+            StatusCode::BAD_GATEWAY
+        } else {
+            StatusCode::OK
+        }
+    });
+    form.http(Policy::default(), app)
+        .get("http://user:secret@stock:81/items?token=secret")
+        .await
+        .unwrap();
+    let fields = [
+        "parent",
+        "otel.kind",
+        "http.request.method",
+        "url.full",
+        "http.request.resend_count",
+        "http.response.status_code",
+        "error.type",
+    ];
+    let attempts = logs.with("span", "attempt");
+    let seen: Vec<_> = attempts
+        .iter()
+        .map(|span| fields.map(|field| span.get(field).unwrap_or("-")).join(" "))
+        .collect();
+    assert_eq!(
+        seen,
+        [
+            "call client GET http://stock:81/items - 502 502",
+            "call client GET http://stock:81/items 1 200 -"
+        ]
+    );
+    let call = &logs.with("span", "call")[0];
+    assert_eq!(
+        [call.get("restraint.attempts"), call.get("error.type")],
+        [Some("2"), None]
+    );
 }
 
 /// One success, one failure after three attempts that opens the breaker, and one refusal.

@@ -51,13 +51,13 @@ pub struct Stack<In = u32, Out = u32> {
 /// A guarded HTTP client.
 pub type HttpStack = Stack<Request<Body>, Response<Body>>;
 
-struct Five(
-    DeadlineLayer,
-    RetryLayer,
-    BudgetLayer,
-    AdmissionLayer,
-    BreakerLayer,
-);
+struct Five {
+    deadline: DeadlineLayer,
+    retry: RetryLayer,
+    budget: BudgetLayer,
+    admission: AdmissionLayer,
+    breaker: BreakerLayer,
+}
 
 macro_rules! build {
     ($builder:expr, $policy:ident) => {
@@ -73,23 +73,29 @@ macro_rules! build {
 
 impl Five {
     fn new(policy: &Policy) -> Self {
-        Self(
-            DeadlineLayer::builder()
+        Self {
+            deadline: DeadlineLayer::builder()
                 .name("stock")
                 .policy(policy.clone())
                 .build()
                 .unwrap(),
-            build!(RetryLayer::builder(), policy),
-            build!(BudgetLayer::builder(), policy),
-            build!(AdmissionLayer::builder(), policy),
-            build!(BreakerLayer::builder(), policy),
-        )
+            retry: build!(RetryLayer::builder(), policy),
+            budget: build!(BudgetLayer::builder(), policy),
+            admission: build!(AdmissionLayer::builder(), policy),
+            breaker: build!(BreakerLayer::builder(), policy),
+        }
     }
 
     fn around<In, Out>(self, service: BoxCloneSyncService<In, Out, Error>) -> Stack<In, Out> {
         Stack {
             service,
-            state: Arc::new(move || [self.2.snapshot(), self.4.snapshot(), self.3.snapshot()]),
+            state: Arc::new(move || {
+                [
+                    self.budget.snapshot(),
+                    self.breaker.snapshot(),
+                    self.admission.snapshot(),
+                ]
+            }),
         }
     }
 }
@@ -135,11 +141,11 @@ impl Form {
         }
         let five = Five::new(&policy);
         let layers = ServiceBuilder::new()
-            .layer(&five.0)
-            .layer(&five.1)
-            .layer(&five.2)
-            .layer(&five.3)
-            .layer(&five.4);
+            .layer(&five.deadline)
+            .layer(&five.retry)
+            .layer(&five.budget)
+            .layer(&five.admission)
+            .layer(&five.breaker);
         let service = BoxCloneSyncService::new(layers.service(inner));
         five.around(service)
     }
@@ -168,11 +174,11 @@ impl Form {
         }
         let five = Five::new(&policy);
         let service = ServiceBuilder::new()
-            .layer(five.0.http_layer())
-            .layer(five.1.http_layer())
-            .layer(five.2.http_layer())
-            .layer(five.3.http_layer())
-            .layer(five.4.http_layer())
+            .layer(five.deadline.http_layer())
+            .layer(five.retry.http_layer())
+            .layer(five.budget.http_layer())
+            .layer(five.admission.http_layer())
+            .layer(five.breaker.http_layer())
             .service(inner);
         five.around(BoxCloneSyncService::new(
             ServiceExt::<Request<Body>>::map_response(service, |response| response.map(Body::new)),

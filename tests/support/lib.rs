@@ -51,7 +51,10 @@ impl Counter {
 
 /// Tracks how many guards are alive, and the most there ever were.
 #[derive(Clone, Debug, Default)]
-pub struct Gauge(Arc<(AtomicUsize, AtomicUsize)>);
+pub struct Gauge {
+    now: Arc<AtomicUsize>,
+    peak: Arc<AtomicUsize>,
+}
 
 /// Counts in its [`Gauge`] until it is dropped.
 #[derive(Debug)]
@@ -60,47 +63,42 @@ pub struct Occupant(Gauge);
 impl Gauge {
     /// Counts one more.
     pub fn enter(&self) -> Occupant {
-        self.0
-            .1
-            .fetch_max(self.0.0.fetch_add(1, SeqCst) + 1, SeqCst);
+        let now = self.now.fetch_add(1, SeqCst) + 1;
+        self.peak.fetch_max(now, SeqCst);
         Occupant(self.clone())
     }
 
     /// How many there are.
     pub fn now(&self) -> usize {
-        self.0.0.load(SeqCst)
+        self.now.load(SeqCst)
     }
 
     /// The most there were at once.
     pub fn peak(&self) -> usize {
-        self.0.1.load(SeqCst)
+        self.peak.load(SeqCst)
     }
 }
 
 impl Drop for Occupant {
     fn drop(&mut self) {
-        self.0.0.0.fetch_sub(1, SeqCst);
+        self.0.now.fetch_sub(1, SeqCst);
     }
 }
 
-/// Declares tests that run in paused time, once against `Dependency` and once against the five
-/// separate layers.
+/// Makes two tests in paused time of each `async fn(Form)` that it names: one against a
+/// `Dependency`, and one against the five separate layers.
 #[macro_export]
 macro_rules! in_both_forms {
-    ($(async fn $name:ident($form:ident) $body:block)+) => {$(
+    ($($name:ident),+ $(,)?) => {$(
         mod $name {
-            use super::*;
-
-            async fn check($form: $crate::Form) $body
-
             #[tokio::test(start_paused = true)]
             async fn fused() {
-                check($crate::Form::Fused).await;
+                super::$name($crate::Form::Fused).await;
             }
 
             #[tokio::test(start_paused = true)]
             async fn layered() {
-                check($crate::Form::Layered).await;
+                super::$name($crate::Form::Layered).await;
             }
         }
     )+};
