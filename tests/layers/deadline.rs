@@ -1,5 +1,6 @@
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use restraint::{BreakerLayer, DeadlineLayer};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
@@ -209,5 +210,35 @@ async fn the_margin_that_a_lower_hop_leaves_is_not_spent_on_a_retry(form: Form) 
             (response.unwrap().status().as_u16(), calls.get()),
             (504, sends)
         );
+    }
+}
+
+/// On the real clock, since a paused one does not move while a thread is blocked.
+#[tokio::test]
+async fn blocking_between_two_layers_cannot_outrun_the_deadline() {
+    for blocks_on_the_way_in in [true, false] {
+        let block_if = |blocks: bool| {
+            move |n: u32| {
+                if blocks {
+                    std::thread::sleep(ms(300));
+                }
+                n
+            }
+        };
+        let calls = Counter::default();
+        let counted = calls.clone();
+        let service = tower::ServiceBuilder::new()
+            .layer(DeadlineLayer::builder().deadline(ms(250)).build().unwrap())
+            .map_request(block_if(blocks_on_the_way_in))
+            .map_response(block_if(!blocks_on_the_way_in))
+            .layer(BreakerLayer::builder().build().unwrap())
+            .service_fn(move |n: u32| {
+                counted.hit();
+                ready(Ok::<_, Fault>(n))
+            });
+        assert_eq!(stop(&service.oneshot(1).await), Some(Stop::Deadline));
+        if blocks_on_the_way_in {
+            assert_eq!(calls.get(), 0);
+        }
     }
 }

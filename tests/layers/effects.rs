@@ -108,3 +108,57 @@ async fn a_listed_status_does_not_overrule_the_servers_report() {
         (1, Effect::Unknown)
     );
 }
+
+/// A layer whose service fails with proof of no effect, after `delay`.
+fn refusing_after(
+    delay: Duration,
+) -> impl tower::Service<u32, Response = u32, Error = Error, Future: Send> + Clone + Send {
+    let refuse = tower::service_fn(move |_: u32| async move {
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+        let refused = Verdict::failure(Class::Transient).with_no_effect();
+        Err::<u32, _>(Error::new(refused, "refused"))
+    });
+    tower::Layer::layer(&BreakerLayer::builder().build().unwrap(), refuse)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_while_an_inner_layers_call_is_set_aside_is_not_repeated() {
+    for (writes_first, delay) in [(true, 0), (true, 5), (false, 0), (false, 5)] {
+        let writes = Counter::default();
+        let (counted, mut inner) = (writes.clone(), refusing_after(ms(delay)));
+        let handler = tower::service_fn(move |n: u32| {
+            let (call, counted) = (tower::Service::call(&mut inner, n), counted.clone());
+            async move {
+                let write = async {
+                    sleep(ms(1)).await;
+                    counted.hit();
+                };
+                if writes_first {
+                    write.await;
+                    call.await
+                } else {
+                    let result = call.await;
+                    write.await;
+                    result
+                }
+            }
+        });
+        let outer = Dependency::builder("outer").build().unwrap();
+        let report = outer.service(handler).send(1).await.unwrap_err().report();
+        assert_eq!((writes.get(), report.effect()), (1, Effect::Unknown));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inner_layers_proof_holds_through_middleware_that_only_passes_it_on() {
+    for delay in [0, 5] {
+        let inner = refusing_after(ms(delay))
+            .map_response(|n| n + 1)
+            .boxed_clone();
+        let outer = Dependency::builder("outer").build().unwrap();
+        let report = outer.service(inner).send(1).await.unwrap_err().report();
+        assert_eq!((report.attempts(), report.effect()), (3, Effect::None));
+    }
+}

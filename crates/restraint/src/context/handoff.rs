@@ -70,6 +70,13 @@ impl Watch {
         with(|handoff| handoff.start.set(start));
     }
 
+    /// Whether the layer inside was polled, and is pending or has ended just as the attempt has.
+    #[inline(always)]
+    pub(crate) fn passed_through(&self, is_ready: bool) -> bool {
+        let end = with(|handoff| handoff.end.get());
+        !self.saw_layer() && end != Moment::ZERO && is_ready == (end != Moment::NEVER)
+    }
+
     /// When the last call to end in this poll did so.
     #[inline(always)]
     pub(crate) fn last_end(&self) -> Option<Moment> {
@@ -90,6 +97,11 @@ impl Drop for Watch {
 #[inline(always)]
 pub(crate) fn take_start() -> Option<Moment> {
     Some(with(|handoff| handoff.start.replace(Moment::ZERO))).filter(|start| *start != Moment::ZERO)
+}
+
+#[inline(always)]
+pub(crate) fn note_pending() {
+    with(|handoff| handoff.end.set(Moment::NEVER));
 }
 
 #[inline(always)]

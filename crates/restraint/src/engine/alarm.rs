@@ -32,6 +32,7 @@ impl Alarm {
     /// Sees to it that the task is woken at `at`.
     #[inline(always)]
     pub(super) fn set(self: Pin<&mut Self>, at: Moment, cx: &mut Context<'_>) {
+        crate::context::handoff::note_pending();
         if at != Moment::NEVER && !frame::will_wake(cx.waker(), at) {
             self.arm(at, cx);
         }

@@ -141,8 +141,10 @@ where
     #[inline(always)]
     fn start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
         let this = self.as_mut().project();
-        this.life
-            .overwrite(Life::Direct(Direct::new::<K, X>(this.exchange)));
+        this.life.overwrite(Life::Direct(Direct::new::<K, X>(
+            this.engine,
+            this.exchange,
+        )));
         if let Life::Direct(direct) = &mut **this.life
             && let Err(standstill) = direct.pass::<K, X>(this.engine, this.exchange, cx)
         {

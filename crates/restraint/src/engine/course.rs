@@ -202,6 +202,13 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    /// Whether a call has a time limit, which a stale reading of the clock could break.
+    pub(super) fn is_timed(&self, context: &Context) -> bool {
+        context.deadline != Moment::NEVER
+            || self.deadline.is_some()
+            || self.attempt_timeout != u64::MAX
+    }
+
     pub(crate) fn of(policy: &Policy) -> Self {
         let nanos = |time: Duration| (Moment::ZERO + time).as_nanos();
         // `max_wait` must not cut short the attempts that the user allowed for.

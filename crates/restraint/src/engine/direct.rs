@@ -65,13 +65,14 @@ pub(super) enum Step<R, E> {
 
 impl Direct {
     #[inline(always)]
-    pub(super) fn new<K: Stages, X: Exchange>(exchange: &mut X) -> Self {
+    pub(super) fn new<K: Stages, X: Exchange>(engine: &Engine, exchange: &mut X) -> Self {
+        let inherited = Course::inherit::<K, X>(exchange);
         Self {
             started: match handoff::take_start() {
-                Some(start) => start,
-                None => clock::now(),
+                Some(start) if !engine.limits.is_timed(&inherited) => start,
+                _ => clock::now(),
             },
-            inherited: Course::inherit::<K, X>(exchange),
+            inherited,
             limit: Moment::NEVER,
             ticket: None,
             permit: false,
@@ -203,7 +204,7 @@ impl Direct {
         if is_first {
             future.set(Some(exchange.send(&dispatch)));
             self.nested = watch.saw_layer();
-            if self.nested {
+            if self.nested && !engine.limits.is_timed(&self.inherited) {
                 watch.offer_start(started);
             }
         }
@@ -211,7 +212,7 @@ impl Direct {
         let mut response = match poll_attempt(future.as_mut(), cx) {
             Poll::Ready(Ok(response)) => response,
             Poll::Pending => {
-                self.nested &= !watch.saw_layer();
+                self.nested &= watch.passed_through(false);
                 drop((watch, installed));
                 let in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
                 let is_plain_wait =
@@ -234,8 +235,8 @@ impl Direct {
         drop(installed);
         let ended_inside = self.listen::<K>(watch);
         let now = match ended_inside {
-            Some(end) => end,
-            None => clock::now(),
+            Some(end) if !engine.limits.is_timed(&self.inherited) => end,
+            _ => clock::now(),
         };
         let outcome = exchange.judge(engine, &response);
         if outcome.class.is_some()
@@ -289,7 +290,7 @@ impl Direct {
     /// that speaks for all of it knows.
     #[inline(always)]
     fn listen<K: Stages>(&mut self, watch: handoff::Watch) -> Option<Moment> {
-        self.nested &= !watch.saw_layer();
+        self.nested &= watch.passed_through(true);
         let ended_inside = watch.last_end().filter(|_| self.nested);
         match &self.frame {
             Some(frame) if K::DEADLINE || K::RETRY => self.below = frame.collect(),

@@ -110,7 +110,7 @@ impl Flight {
                 self.nested = watch.saw_layer();
             }
             let polled = poll_attempt(future.as_mut(), cx);
-            self.nested &= !watch.saw_layer();
+            self.nested &= watch.passed_through(polled.is_ready());
             polled
         };
         let before = std::mem::replace(now, clock::now());
@@ -130,7 +130,11 @@ impl Flight {
             // seen it too and had the chance to end with their own reports.
             Poll::Pending if before < limit => return Event::Pending(limit),
             Poll::Pending => match self.extended_limit::<K>(exchange.progress(), engine, course) {
-                limit if *now < limit => return Event::Pending(limit),
+                limit if *now < limit => {
+                    // The layers inside counted on the old limit to wake them.
+                    cx.waker().wake_by_ref();
+                    return Event::Pending(limit);
+                }
                 _ => Event::Ended(Ending::TimedOut),
             },
         };
