@@ -8,6 +8,7 @@ mod budget;
 mod composition;
 mod deadline;
 mod effects;
+mod fast_path;
 mod headers;
 mod hedging;
 mod hints;

@@ -25,6 +25,9 @@ use crate::context::{Below, handoff};
 use crate::policy::WhenOpen;
 use crate::{BoxError, Context, Report, Stop, clock, telemetry};
 
+/// Set when compiling, by the tests that check that both paths keep the same rules.
+const IS_OFF: bool = option_env!("RESTRAINT_TEST_NO_FAST_PATH").is_some();
+
 pub(super) struct Direct {
     /// From this and the start, a managed call works out the rest again.
     pub(super) inherited: Context,
@@ -99,7 +102,8 @@ impl Direct {
         {
             return Err(Standstill::Traced(span));
         }
-        if self.inherited.is_cancelled()
+        if IS_OFF
+            || self.inherited.is_cancelled()
             || ((K::RETRY || K::BREAKER) && engine.limits.needs_managing)
             || (K::BUDGET && !K::RETRY && marks.unpaid)
             || (K::RETRY && is_paced())
