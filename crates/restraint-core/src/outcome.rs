@@ -6,9 +6,9 @@ use crate::{Class, Effect, Moment, Report, Stop, Verdict};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     /// It answered, if only to say no.
-    Well,
+    Healthy,
     /// It failed.
-    Ill,
+    Failed,
     /// The caller's deadline or cancellation ended the attempt, here or further down.
     /// That counts against the dependency only if the attempt was already slow.
     Interrupted,
@@ -36,7 +36,7 @@ impl Health {
         if met_the_limit && !had_its_chance {
             Self::Interrupted
         } else {
-            Self::Ill
+            Self::Failed
         }
     }
 }
@@ -69,7 +69,7 @@ impl Outcome {
     pub const SUCCESS: Self = Self {
         class: None,
         effect: Effect::Applied,
-        health: Health::Well,
+        health: Health::Healthy,
         attempts: 1,
         stop: None,
         retry_after: None,
@@ -81,8 +81,8 @@ impl Outcome {
     /// An attempt that failed with an unknown effect.
     pub const fn failure(class: Class) -> Self {
         let health = match class {
-            Class::Rejected | Class::Permanent | Class::Throttled => Health::Well,
-            Class::Transient | Class::Unknown | Class::Ambiguous => Health::Ill,
+            Class::Rejected | Class::Permanent | Class::Throttled => Health::Healthy,
+            Class::Transient | Class::Unknown | Class::Ambiguous => Health::Failed,
         };
         Self {
             class: Some(class),
@@ -128,7 +128,7 @@ impl Outcome {
 
     /// Whether the dependency is limiting this client's rate, as opposed to being overloaded.
     pub fn is_rate_limit(&self) -> bool {
-        self.class == Some(Class::Throttled) && self.health == Health::Well
+        self.class == Some(Class::Throttled) && self.health == Health::Healthy
     }
 }
 

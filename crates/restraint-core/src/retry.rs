@@ -172,14 +172,8 @@ impl Ledger {
 
     /// The first rule that forbids another attempt.
     pub fn objection(&self, failure: &Outcome, policy: &Policy, room: Room) -> Option<Stop> {
-        if matches!(failure.class, Some(Class::Rejected | Class::Permanent)) {
-            Some(Stop::NotRetryable)
-        } else if self.in_doubt {
-            Some(Stop::Ambiguous)
-        } else if failure.is_final || failure.attempts == 0 {
-            Some(failure.stop.unwrap_or(Stop::Pushback))
-        } else if self.owned_above {
-            Some(Stop::Owned)
+        if let Some(stop) = self.ruling(failure, self.in_doubt) {
+            Some(stop)
         } else if self.charged >= policy.attempts
             || (failure.class == Some(Class::Unknown) && self.unknown_failures > 1)
         {
@@ -189,6 +183,33 @@ impl Ledger {
         } else {
             None
         }
+    }
+
+    /// The first of the rules that hold whatever the policy allows.
+    fn ruling(&self, failure: &Outcome, in_doubt: bool) -> Option<Stop> {
+        if matches!(failure.class, Some(Class::Rejected | Class::Permanent)) {
+            Some(Stop::NotRetryable)
+        } else if in_doubt {
+            Some(Stop::Ambiguous)
+        } else if failure.is_final || failure.attempts == 0 {
+            Some(failure.stop.unwrap_or(Stop::Pushback))
+        } else if self.owned_above {
+            Some(Stop::Owned)
+        } else {
+            None
+        }
+    }
+
+    /// The report of a layer that never retries, whose one attempt ended in `failure`. Whether a
+    /// repeat is safe is not for it to say. `interrupted` is a cancellation or the deadline.
+    pub fn relay(&self, failure: &Outcome, interrupted: Option<Stop>) -> Report {
+        let stop = interrupted
+            .or(failure.stop)
+            .or(self.ruling(failure, false))
+            .unwrap_or(Stop::Exhausted);
+        self.pass_on(stop)
+            .with_final(failure.is_final)
+            .with_retry_after(failure.retry_after)
     }
 
     fn delay(

@@ -101,7 +101,7 @@ fn release(admission: &Admission) {
         Usage {
             started: NOW,
             ended: NOW,
-            health: Health::Well,
+            health: Health::Healthy,
         },
         NOW,
     );

@@ -44,27 +44,16 @@
 //! # Ok(()) }
 //! ```
 
-/// `Debug` for a future or service whose parts need not have it.
-macro_rules! opaque_debug {
-    ($name:ident<$($parameter:ident),+>) => {
-        impl<$($parameter),+> std::fmt::Debug for $name<$($parameter),+> {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
-    };
-}
+#[macro_use]
+mod macros;
 
 #[cfg(feature = "http")]
 pub mod balance;
-mod builder;
 mod classify;
 mod clock;
 mod context;
-mod dependency;
 mod engine;
 mod error;
-mod ext;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 #[cfg(feature = "http")]
@@ -73,22 +62,23 @@ mod layers;
 #[cfg(feature = "loops")]
 pub mod loops;
 mod options;
+#[cfg(feature = "http")]
+mod replay_memory;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;
 #[cfg(feature = "http")]
 mod server;
-mod service;
 mod shared_budget;
-mod snapshot;
+mod sync;
 mod telemetry;
 
-pub use builder::Builder;
-pub use context::{Context, spawn};
-pub use dependency::Dependency;
+pub use context::{CallExt, Context, spawn};
 pub use engine::Attempt;
 pub use error::{BoxError, Error};
-pub use ext::CallExt;
-pub use layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
+pub use layers::{
+    AdmissionLayer, AdmissionSnapshot, BreakerLayer, BreakerSnapshot, BudgetLayer, Builder,
+    DeadlineLayer, Dependency, Guarded, RetryLayer, Snapshot,
+};
 pub use options::CallOptions;
 pub use policy::Policy;
 pub use restraint_core::breaker::{BreakerMode, BreakerState};
@@ -96,25 +86,14 @@ pub use restraint_core::budget::Purpose;
 pub use restraint_core::{Class, Effect, Priority, Report, Stop, UnknownWord, Verdict, policy};
 #[cfg(feature = "http")]
 pub use server::{Server, ServerLayer};
-pub use service::Guarded;
 pub use shared_budget::SharedBudget;
-pub use snapshot::{AdmissionSnapshot, BreakerSnapshot, Snapshot};
 
 /// The futures that this crate returns. They rarely need to be named.
 pub mod future {
-    pub use crate::context::Scope;
-    pub use crate::dependency::{Lent, Run};
-    pub use crate::ext::{Fallback, Reported};
+    pub use crate::context::{Fallback, Reported, Scope};
     #[cfg(feature = "http")]
     pub use crate::http::client::ClientFuture;
+    pub use crate::layers::{Lent, ResponseFuture, Run};
     #[cfg(feature = "http")]
     pub use crate::server::ServerFuture;
-    pub use crate::service::ResponseFuture;
-}
-
-/// What these locks guard stays whole if a holder panics, and `Drop` must not panic in turn.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

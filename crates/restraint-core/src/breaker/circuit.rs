@@ -85,7 +85,7 @@ impl Circuit {
     }
 
     #[inline]
-    pub(super) fn cooling(&self, now: Moment) -> Result<(), Duration> {
+    fn cooling(&self, now: Moment) -> Result<(), Duration> {
         let until = Moment::from_nanos(self.open_until.load(Relaxed));
         if now < until {
             Err(until.since(now))

@@ -71,9 +71,9 @@ impl Mark {
                 .map_or(SLOW_WHEN_UNMEASURED, |p99| (p99 * 4).max(NEVER_SLOW))
         };
         match health {
-            Health::Well if policy.slow_call.is_some_and(slower_than) => Self::Failure,
-            Health::Well => Self::Success,
-            Health::Ill => Self::Failure,
+            Health::Healthy if policy.slow_call.is_some_and(slower_than) => Self::Failure,
+            Health::Healthy => Self::Success,
+            Health::Failed => Self::Failure,
             Health::Interrupted if slower_than(policy.slow_call.unwrap_or_else(measured)) => {
                 Self::Failure
             }
@@ -134,20 +134,10 @@ impl Breaker {
 
     /// A ticket for the shared circuit, if it is closed and nobody has forced it.
     #[inline]
-    pub fn wave_through(&self) -> Option<Ticket> {
+    pub fn try_admit_closed(&self) -> Option<Ticket> {
         self.shared()
             .ticket_if_closed()
             .filter(|_| self.mode.load(Relaxed) == BreakerMode::Automatic as u8)
-    }
-
-    /// How long the shared circuit will go on refusing every call, if it does now.
-    #[inline]
-    pub fn open_for(&self, policy: &BreakerPolicy, now: Moment) -> Option<Duration> {
-        match self.mode() {
-            BreakerMode::Automatic => self.shared().cooling(now).err(),
-            BreakerMode::ForcedOpen => Some(policy.cooldown),
-            BreakerMode::ForcedClosed => None,
-        }
     }
 
     /// The state of `circuit`, as callers find it.

@@ -47,7 +47,7 @@ proptest! {
                 }
                 Step::Release if held > 0 => {
                     held -= 1;
-                    admission.release(Usage { started: at(now), ended: at(now), health: Health::Well }, at(now));
+                    admission.release(Usage { started: at(now), ended: at(now), health: Health::Healthy }, at(now));
                 }
                 Step::Leave(index) if !waiting.is_empty() => admission.leave(waiting.swap_remove(index.index(waiting.len())), at(now)),
                 Step::Wait(millis) => now += millis,

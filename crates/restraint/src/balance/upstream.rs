@@ -10,11 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use restraint_core::Moment;
-use restraint_core::breaker::Mark;
 use tower_layer::Layer;
 
+use crate::BreakerLayer;
 use crate::http::Client;
-use crate::{BreakerLayer, BreakerState};
 
 /// Attempts that pass a suspect by between its trials. The default budget pays for one in ten.
 const TRIAL_EVERY: u32 = 16;
@@ -115,7 +114,7 @@ impl Upstream {
     /// Asked once for each choice, which a suspect counts towards its next trial.
     pub(super) fn standing(&self, now: Moment) -> Standing {
         let vitals = &*self.vitals;
-        let is_probing = match self.would_admit(now) {
+        let is_probing = match self.would_probe(now) {
             Ok(is_probing) => is_probing,
             Err(wait) => return Standing::Open(wait),
         };
@@ -138,20 +137,11 @@ impl Upstream {
     }
 
     /// Whether the next attempt would be a probe, or else how long the breaker would refuse it.
-    fn would_admit(&self, now: Moment) -> Result<bool, Duration> {
-        let engine = &self.breaker.engine;
-        let (Some(breaker), Some(policy)) = (&engine.breaker, &engine.policy.breaker) else {
-            return Ok(false);
-        };
-        let circuit = breaker.shared();
-        if breaker.state(circuit, now) == BreakerState::Closed {
-            return Ok(false);
+    fn would_probe(&self, now: Moment) -> Result<bool, Duration> {
+        match &self.breaker.engine.breaker {
+            Some(breaker) => breaker.would_probe(now),
+            None => Ok(false),
         }
-        // Only by taking a probe's slot can one tell that it is free.
-        if let Some(ticket) = breaker.admit(circuit, policy, now)? {
-            circuit.record(policy, ticket, Mark::Neither, now, || 0.0);
-        }
-        Ok(true)
     }
 
     pub(super) fn note_chosen(&self, now: Moment) {

@@ -1,16 +1,26 @@
 //! What a request hands down to the calls made on its behalf, and what they report back.
+//!
+//! | File | Job |
+//! |-|-|
+//! | this one, [`node`] | The [`Context`]: its deadline and flags, and the parts that clones share |
+//! | [`ambient`] | The thread-local through which calls find the context and leave their reports |
+//! | [`reports`] | How the reports of several calls are merged |
+//! | [`nesting`] | How a layer tells another layer from a handler |
+//! | [`scope`], [`ext`] | The futures that set a context, or read the reports |
 
-mod below;
-pub(crate) mod frame;
-pub(crate) mod handoff;
+pub(crate) mod ambient;
+mod ext;
+pub(crate) mod nesting;
 mod node;
+mod reports;
 mod scope;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use below::Below;
+pub use ext::{CallExt, Fallback, Reported};
 pub(crate) use node::{Cancelled, Node};
+pub(crate) use reports::InnerReports;
 use restraint_core::Moment;
 use restraint_core::budget::{Bucket, Payer, Purpose};
 pub use scope::{Scope, spawn};
@@ -38,13 +48,13 @@ use crate::{Priority, clock};
 #[derive(Clone, Debug)]
 pub struct Context {
     pub(crate) deadline: Moment,
-    pub(crate) marks: Marks,
+    pub(crate) flags: Flags,
     pub(crate) node: Option<Arc<Node>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 #[repr(align(8))]
-pub(crate) struct Marks {
+pub(crate) struct Flags {
     /// The number that the nearest retry layer in this process gave the attempt.
     pub(crate) attempt: u8,
     pub(crate) priority: Priority,
@@ -61,7 +71,7 @@ pub(crate) struct Marks {
     pub(crate) cancellable: bool,
 }
 
-impl Marks {
+impl Flags {
     const NONE: Self = Self {
         attempt: 1,
         priority: Priority::Normal,
@@ -79,22 +89,22 @@ impl Context {
     pub const fn new() -> Self {
         Self {
             deadline: Moment::NEVER,
-            marks: Marks::NONE,
+            flags: Flags::NONE,
             node: None,
         }
     }
 
     /// The context of the request being served, or a new one outside any.
     pub fn current() -> Self {
-        frame::share()
+        ambient::share()
     }
 
     /// A fresh context for finding out what became of an ambiguous write. Its calls are
     /// [critical](Priority::Critical), and their retries may spend the budget's reserve.
     pub const fn reconciliation() -> Self {
         let mut context = Self::new();
-        context.marks.priority = Priority::Critical;
-        context.marks.reconciling = true;
+        context.flags.priority = Priority::Critical;
+        context.flags.reconciling = true;
         context
     }
 
@@ -113,7 +123,7 @@ impl Context {
     /// Sets the priority.
     #[must_use]
     pub fn with_priority(mut self, priority: Priority) -> Self {
-        self.marks.priority = priority;
+        self.flags.priority = priority;
         self
     }
 
@@ -139,7 +149,7 @@ impl Context {
     /// Says that the caller does its own retrying: every layer and hop below makes one attempt.
     #[must_use]
     pub fn with_retries_owned(mut self) -> Self {
-        self.marks.owned = true;
+        self.flags.owned = true;
         self
     }
 
@@ -148,7 +158,7 @@ impl Context {
     #[cfg(feature = "cancellation")]
     #[must_use]
     pub fn with_cancellation(mut self, token: tokio_util::sync::CancellationToken) -> Self {
-        self.marks.cancellable = true;
+        self.flags.cancellable = true;
         self.extend(Node {
             cancellation: Some(Box::new(token)),
             ..Node::default()
@@ -167,7 +177,7 @@ impl Context {
 
     /// The priority.
     pub fn priority(&self) -> Priority {
-        self.marks.priority
+        self.flags.priority
     }
 
     /// The tenant.
@@ -178,13 +188,13 @@ impl Context {
 
     /// Whether a caller above owns retries.
     pub fn retries_owned(&self) -> bool {
-        self.marks.owned
+        self.flags.owned
     }
 
     /// Whether the context has been cancelled.
     #[inline]
     pub fn is_cancelled(&self) -> bool {
-        self.marks.cancellable && self.has_fired_signal()
+        self.flags.cancellable && self.has_fired_signal()
     }
 
     /// Runs `future` in this context, in place of the current one.
@@ -195,7 +205,7 @@ impl Context {
     pub(crate) fn until(mut self, deadline: Moment) -> Self {
         if deadline < self.deadline {
             self.deadline = deadline;
-            self.marks.own_deadline = false;
+            self.flags.own_deadline = false;
         }
         self
     }
@@ -204,13 +214,13 @@ impl Context {
     pub(crate) fn within(mut self, ambient: Self) -> Self {
         if ambient.deadline <= self.deadline {
             self.deadline = ambient.deadline;
-            self.marks.own_deadline = ambient.marks.own_deadline;
+            self.flags.own_deadline = ambient.flags.own_deadline;
         }
-        self.marks.attempt = ambient.marks.attempt;
-        self.marks.unpaid = ambient.marks.unpaid;
-        self.marks.owned |= ambient.marks.owned;
-        self.marks.retry |= ambient.marks.retry;
-        self.marks.cancellable |= ambient.marks.cancellable;
+        self.flags.attempt = ambient.flags.attempt;
+        self.flags.unpaid = ambient.flags.unpaid;
+        self.flags.owned |= ambient.flags.owned;
+        self.flags.retry |= ambient.flags.retry;
+        self.flags.cancellable |= ambient.flags.cancellable;
         match (&self.node, ambient.node) {
             (None, node) => Self { node, ..self },
             (Some(own), Some(node)) if !Arc::ptr_eq(own, &node) => self.extend(Node {
@@ -233,7 +243,7 @@ impl Context {
         Payer {
             request: self.nodes().find_map(|node| node.allowance.as_ref()),
             tenant: self.tenant(),
-            purpose: if self.marks.reconciling {
+            purpose: if self.flags.reconciling {
                 Purpose::Reconciliation
             } else {
                 Purpose::Retry

@@ -7,8 +7,9 @@ use std::task::Poll;
 
 use restraint_core::budget::Bucket;
 
-use super::{Below, Context, frame};
-use crate::{Report, lock};
+use super::{Context, InnerReports, ambient};
+use crate::Report;
+use crate::sync::lock;
 
 type Signal = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
@@ -21,7 +22,7 @@ pub(crate) struct Node {
     pub(crate) allowance: Option<Bucket>,
     pub(crate) cancellation: Option<Box<dyn Cancellation>>,
     /// Where calls in other tasks leave their reports.
-    pub(crate) mailbox: Option<Mutex<Below>>,
+    pub(crate) mailbox: Option<Mutex<InnerReports>>,
     /// Set by a server: whether it only forwards its requests.
     pub(crate) relay: Option<bool>,
 }
@@ -57,7 +58,7 @@ impl Context {
         })
     }
 
-    pub(crate) fn mailbox(&self) -> Option<&Mutex<Below>> {
+    pub(crate) fn mailbox(&self) -> Option<&Mutex<InnerReports>> {
         self.nodes().find_map(|node| node.mailbox.as_ref())
     }
 
@@ -68,15 +69,15 @@ impl Context {
 
     /// Leaves reports for the request that this context came from, and says whether there is one.
     #[inline(never)]
-    pub(crate) fn post(&self, below: Below) -> bool {
+    pub(crate) fn post(&self, reports: InnerReports) -> bool {
         self.mailbox()
-            .map(|mailbox| lock(mailbox).merge(below))
+            .map(|mailbox| lock(mailbox).merge(reports))
             .is_some()
     }
 
     /// Reports to the enclosing attempt or handler, or else to the request that this context came from.
     pub(crate) fn tell(&self, report: Report) {
-        if !frame::publish(report.into()) {
+        if !ambient::publish(report.into()) {
             self.post(report.into());
         }
     }
@@ -92,7 +93,7 @@ impl Context {
     #[inline]
     pub(crate) fn cancelled(&self) -> Option<Cancelled> {
         let signals = self.nodes().filter_map(|node| node.cancellation.as_deref());
-        self.marks
+        self.flags
             .cancellable
             .then(|| Cancelled(signals.map(Cancellation::signal).collect()))
     }

@@ -5,7 +5,7 @@ use pin_project_lite::pin_project;
 use tokio::task::JoinHandle;
 
 use super::Context;
-use super::frame::Frame;
+use super::ambient::Frame;
 
 pin_project! {
     /// A future that runs in a given context. See [`Context::scope`].

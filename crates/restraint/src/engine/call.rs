@@ -1,5 +1,5 @@
-//! The future of a call. It starts [directly](super::direct), and is [managed](super::managed)
-//! from the first thing that goes otherwise than straight to a success.
+//! The future of a call. It starts on the [fast path](super::fast), and moves to the
+//! [slow path](super::slow) if it has to.
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
+use restraint_core::Moment;
 
-use super::alarm::Alarm;
-use super::conclude::refuse;
-use super::direct::{Direct, Standstill, Step};
-use super::flight::Event;
-use super::managed::Managed;
+use super::fast::{FastPath, FastPoll, Handover};
+use super::slow::SlowPath;
+use super::stage::Blocked;
+use super::timer::{PollUntil, Timer};
 use super::{Engine, Exchange, Stages};
-use crate::Error;
+use crate::context::nesting;
+use crate::error::Error;
 
 pin_project! {
     /// A call through the stages `K`, whose attempts are futures `F` of responses `R`.
@@ -25,18 +26,19 @@ pin_project! {
     pub(crate) struct Call<X, F, R, K> {
         engine: Arc<Engine>,
         exchange: X,
+        // The attempt in flight. Hedges are pinned in boxes of their own.
         #[pin]
         future: Option<F>,
         #[pin]
-        alarm: Alarm,
-        // Dropping the call replaces it, unless it is over and owns nothing.
-        life: ManuallyDrop<Life<F, R>>,
+        timer: Timer,
+        // `drop` leaves it `Over`, which owns nothing. So a finished call skips the drop glue.
+        state: ManuallyDrop<State<F, R>>,
         stages: PhantomData<fn() -> K>,
     }
 
     impl<X, F, R, K> PinnedDrop for Call<X, F, R, K> {
         fn drop(this: Pin<&mut Self>) {
-            if !matches!(*this.life, Life::Over) {
+            if !matches!(*this.state, State::Over) {
                 this.abandon();
             }
         }
@@ -44,11 +46,31 @@ pin_project! {
 }
 
 #[repr(u8)]
-enum Life<F, R> {
+enum State<F, R> {
     Over,
     Unpolled,
-    Direct(Direct),
-    Managed(Box<Managed<F, R>>),
+    Fast(FastPath),
+    Slow(Box<SlowPath<F, R>>),
+}
+
+/// An assignment would call the drop glue of the whole enum, which the fast path can't afford.
+/// These two skip it where the old state owns nothing.
+impl<F, R> State<F, R> {
+    #[inline(always)]
+    fn start(&mut self, fast: FastPath) {
+        debug_assert!(matches!(self, Self::Unpolled));
+        std::mem::forget(std::mem::replace(self, Self::Fast(fast)));
+    }
+
+    #[inline(always)]
+    fn succeed<K: Stages>(&mut self) {
+        match self {
+            Self::Fast(fast) if !fast.needs_drop::<K>() => {
+                std::mem::forget(std::mem::replace(self, Self::Over));
+            }
+            _ => *self = Self::Over,
+        }
+    }
 }
 
 impl<X, F, R, K> Call<X, F, R, K> {
@@ -60,8 +82,8 @@ impl<X, F, R, K> Call<X, F, R, K> {
             engine,
             exchange,
             future: None,
-            alarm: Alarm::new(),
-            life: ManuallyDrop::new(Life::Unpolled),
+            timer: Timer::new(),
+            state: ManuallyDrop::new(State::Unpolled),
             stages: PhantomData,
         }
     }
@@ -78,14 +100,14 @@ impl<X, F, R, K> Call<X, F, R, K> {
     #[cold]
     fn abandon(self: Pin<&mut Self>) {
         let mut this = self.project();
-        match std::mem::replace(&mut **this.life, Life::Over) {
-            Life::Direct(direct) => {
+        match std::mem::replace(&mut **this.state, State::Over) {
+            State::Fast(mut fast) => {
                 let was_sent = this.future.is_some();
                 this.future.set(None);
-                direct.abandon(this.engine, was_sent);
+                fast.abandon(this.engine, was_sent);
             }
-            Life::Managed(mut managed) => managed.abandon(this.engine, this.future),
-            Life::Over | Life::Unpolled => {}
+            State::Slow(mut slow) => slow.abandon(this.engine, this.future),
+            State::Over | State::Unpolled => {}
         }
     }
 }
@@ -96,96 +118,89 @@ where
     F: Future<Output = Result<R, X::Error>>,
     K: Stages,
 {
-    /// Hands the call over if it was direct, and carries on from `event`.
-    #[cold]
-    #[inline(never)]
-    fn manage(
-        self: Pin<&mut Self>,
-        standstill: Option<Standstill>,
-        event: Option<Event<R, X::Error>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<R, Error>> {
-        let this = self.project();
-        let life = &mut **this.life;
-        if let (Life::Direct(direct), Some(Standstill::Refused(stop, wait))) = (&*life, &standstill)
-        {
-            let refusal = refuse::<K, X>(this.engine, this.exchange, direct, *stop, *wait);
-            *life = Life::Over;
-            return Poll::Ready(Err(refusal));
-        }
-        if !matches!(life, Life::Managed(_))
-            && let Life::Direct(direct) = std::mem::replace(life, Life::Over)
-        {
-            *life = Life::Managed(Box::new(Managed::take_over::<K, X>(
-                direct,
-                standstill,
-                this.engine,
-                this.exchange,
-            )));
-        }
-        let Life::Managed(managed) = life else {
-            panic!("a call was polled after it had ended")
-        };
-        match managed.poll::<K, X>(this.engine, this.exchange, this.future, event, cx) {
-            Ok(result) => {
-                *life = Life::Over;
-                Poll::Ready(result)
-            }
-            Err(until) => {
-                this.alarm.set(until, cx);
-                Poll::Pending
-            }
-        }
-    }
-
     #[inline(always)]
     fn start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
         let this = self.as_mut().project();
-        this.life.overwrite(Life::Direct(Direct::new::<K, X>(
-            this.engine,
-            this.exchange,
-        )));
-        if let Life::Direct(direct) = &mut **this.life
-            && let Err(standstill) = direct.pass::<K, X>(this.engine, this.exchange, cx)
+        this.state
+            .start(FastPath::new::<K, X>(this.engine, this.exchange));
+        if let State::Fast(fast) = &mut **this.state
+            && let Err(handover) = fast.enter::<K, X>(this.engine, this.exchange, cx)
         {
-            return self.manage(Some(standstill), None, cx);
+            return self.poll_slow(Some(handover), cx);
         }
-        self.advance(true, cx)
+        self.poll_fast(true, cx)
     }
 
     /// Inlined, it would double the code with each layer around this one.
     #[inline(never)]
     fn resume(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
-        self.advance(false, cx)
+        self.poll_fast(false, cx)
     }
 
     #[inline(always)]
-    fn advance(
+    fn poll_fast(
         mut self: Pin<&mut Self>,
         is_first: bool,
         cx: &mut Context<'_>,
     ) -> Poll<Result<R, Error>> {
         let this = self.as_mut().project();
-        let life = &mut **this.life;
-        let Life::Direct(direct) = life else {
-            return self.manage(None, None, cx);
+        let State::Fast(fast) = &mut **this.state else {
+            return self.poll_slow(None, cx);
         };
-        match direct.poll::<K, X>(is_first, this.engine, this.exchange, this.future, cx) {
-            Step::Succeeded(response) => {
-                if direct.is_bare::<K>() {
-                    life.overwrite(Life::Over);
-                } else {
-                    *life = Life::Over;
-                }
+        match fast.poll::<K, X>(is_first, this.engine, this.exchange, this.future, cx) {
+            FastPoll::Succeeded(response) => {
+                this.state.succeed::<K>();
                 Poll::Ready(Ok(response))
             }
-            Step::Pending(until) => {
-                this.alarm.set(until, cx);
-                Poll::Pending
-            }
-            Step::Other(event) => self.manage(None, event, cx),
+            FastPoll::Pending(until) => wait(this.timer, until, cx),
+            FastPoll::HandOver(handover) => self.poll_slow(Some(handover), cx),
         }
     }
+
+    /// Polls the slow path, which first takes over from the fast one if there is a `handover`.
+    #[cold]
+    #[inline(never)]
+    fn poll_slow(
+        self: Pin<&mut Self>,
+        handover: Option<Handover<R, X::Error>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<R, Error>> {
+        let this = self.project();
+        let state = &mut **this.state;
+        if let (State::Fast(fast), Some(Handover::Blocked(Blocked::Refused(refusal)))) =
+            (&*state, &handover)
+        {
+            let error = fast.refuse::<K, X>(this.engine, this.exchange, *refusal);
+            *state = State::Over;
+            return Poll::Ready(Err(error));
+        }
+        let mut ending = None;
+        if let Some(handover) = handover
+            && let State::Fast(fast) = std::mem::replace(state, State::Over)
+        {
+            let slow;
+            (slow, ending) =
+                SlowPath::take_over::<K, X>(fast, handover, this.engine, this.exchange);
+            *state = State::Slow(Box::new(slow));
+        }
+        let State::Slow(slow) = state else {
+            panic!("a call was polled after it had ended")
+        };
+        match slow.poll::<K, X>(this.engine, this.exchange, this.future, ending, cx) {
+            PollUntil::Ready(result) => {
+                *state = State::Over;
+                Poll::Ready(result)
+            }
+            PollUntil::Pending(until) => wait(this.timer, until, cx),
+        }
+    }
+}
+
+#[inline(always)]
+fn wait<T>(timer: Pin<&mut Timer>, until: Moment, cx: &mut Context<'_>) -> Poll<T> {
+    nesting::note_pending();
+    timer.set(until, cx);
+    Poll::Pending
 }
 
 impl<X, F, R, K> Future for Call<X, F, R, K>
@@ -198,18 +213,10 @@ where
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if matches!(*self.life, Life::Unpolled) {
+        if matches!(*self.state, State::Unpolled) {
             self.start(cx)
         } else {
             self.resume(cx)
         }
-    }
-}
-
-impl<F, R> Life<F, R> {
-    /// Replaces a state that owns nothing, without the call that would find that out.
-    #[inline(always)]
-    fn overwrite(&mut self, next: Self) {
-        std::mem::forget(std::mem::replace(self, next));
     }
 }

@@ -1,12 +1,15 @@
+//! What a protocol provides to the engine, and what it is told of each attempt.
+
 use std::error::Error as StdError;
 use std::task::Poll;
+use std::time::Duration;
 
 use restraint_core::{Moment, Outcome};
 use tracing::Span;
 
-use super::{Attempt, Engine};
+use super::{Engine, Stages};
 use crate::policy::Policy;
-use crate::{BoxError, CallOptions, Context, Report};
+use crate::{BoxError, CallOptions, Context, Report, clock};
 
 /// One call in some protocol: how to send it again, stamp it, classify it and annotate it.
 pub(crate) trait Exchange {
@@ -25,8 +28,8 @@ pub(crate) trait Exchange {
     fn options(&self) -> Option<&CallOptions>;
 
     /// What the protocol says about the call, before options and policy have their say.
-    fn terms(&self, _policy: &Policy) -> Terms {
-        Terms::default()
+    fn semantics(&self, _policy: &Policy) -> Semantics {
+        Semantics::default()
     }
 
     fn operation(&self) -> Option<&str> {
@@ -81,21 +84,22 @@ pub(crate) trait Exchange {
         false
     }
 
-    /// Whether more of the response is still to come, so that it needs a lease.
+    /// Whether more of the response is still to come, so that it needs a `BodyGuard`.
     fn is_streaming(_response: &Self::Response) -> bool {
         false
     }
 
     /// Gives a streaming response what it holds until its end.
     #[cfg(feature = "http")]
-    fn lend(_response: &mut Self::Response, _lease: super::Lease) {}
+    fn attach(_response: &mut Self::Response, _guard: super::BodyGuard) {}
 
     /// Annotates the response that goes to the caller.
     fn annotate(&mut self, _response: &mut Self::Response, _report: Report) {}
 }
 
+/// What a request's method and headers say about it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Terms {
+pub(crate) struct Semantics {
     pub(crate) repeatable: bool,
     pub(crate) streaming: bool,
     /// It streams only if the other side agrees, and then not as a body.
@@ -118,6 +122,25 @@ pub(crate) enum Progress {
     Answered,
 }
 
+/// One try at an operation, as given to the closure of [`Dependency::run`](crate::Dependency::run).
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    number: u32,
+    limit: Moment,
+}
+
+impl Attempt {
+    /// Which attempt this is, from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// The time until the attempt is given up. Pass it to a driver that has timeouts of its own.
+    pub fn remaining(&self) -> Duration {
+        self.limit.since(clock::now())
+    }
+}
+
 /// An attempt about to be sent, with all that the next hop may be told.
 #[cfg_attr(
     not(feature = "http"),
@@ -134,21 +157,26 @@ pub(crate) struct Dispatch<'a> {
 }
 
 impl<'a> Dispatch<'a> {
-    /// `seen` is the call's `context` as this attempt sees it.
+    /// `seen` is the call's `context` as this attempt sees it, and `sent` counts this attempt.
     #[inline(always)]
-    pub(super) fn new(
+    pub(super) fn new<K: Stages>(
         engine: &'a Engine,
         context: &'a Context,
         seen: &Context,
-        number: u32,
+        sent: u32,
         limit: Moment,
         now: Moment,
     ) -> Self {
+        let number = if K::RETRY {
+            sent
+        } else {
+            seen.flags.attempt.into()
+        };
         Self {
             attempt: Attempt { number, limit },
             deadline: seen.deadline,
             now,
-            owned: seen.marks.owned,
+            owned: seen.flags.owned,
             context,
             engine,
         }

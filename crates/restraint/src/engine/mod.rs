@@ -1,108 +1,197 @@
 //! The one future behind every layer and stack.
 //!
-//! A [`Call`] takes a request through the stages that its [`Stages`] type switches on:
+//! A [`Call`] takes a request through the *stages* that its [`Stages`] type switches on:
 //!
 //! ```text
 //! deadline > retry > budget > pacing > breaker > admission > readiness > attempt timeout
 //! ```
 //!
-//! A single layer has one stage, and the compiler removes the rest; a `Dependency` has them all.
-//! What differs between protocols is an [`Exchange`]. The rules themselves are the core's.
+//! A single layer has one stage, and the compiler removes the rest. A `Dependency` has them all.
+//! The decisions are `restraint_core`'s: a stage hands it the time and acts on its answer.
+//!
+//! # Map
+//!
+//! | File | Job |
+//! |-|-|
+//! | [`stage`] | A file for each stage: its shared state, and how an attempt enters and leaves it |
+//! | [`exchange`] | What a protocol provides: how to send, replay, judge and annotate |
+//! | [`state`] | What holds for a whole call: its context, cutoff and count of attempts |
+//! | [`permits`] | What an attempt holds from the breaker and admission, and how it is given back |
+//! | [`steps`] | What both paths do: poll an attempt, record its answer, end the call |
+//! | [`fast`] | The fast path: a first attempt that waits for nothing and succeeds |
+//! | [`slow`] | The slow path: queues, retries, hedges and streamed bodies |
+//! | [`call`] | The future that joins the two paths |
+//! | `body_guard` | What a streaming response keeps of its call |
+//! | [`timer`] | The call's one timer |
+//!
+//! # The states of a call
+//!
+//! ```text
+//! Unpolled > Fast > Over
+//!             v      ^
+//!            Slow ---+
+//! ```
+//!
+//! Every call starts on the fast path, which allocates nothing. At the first thing that it can't
+//! do, it hands over to the slow path, for good. The fast path has no rules of its own, and the
+//! tests run with it switched off too.
+//!
+//! # Invariants
+//!
+//! - Whatever [`permits`] acquires is given back on every way out, drops included. A permit that
+//!   is dropped instead fails a debug assertion.
+//! - An attempt holds nothing while it waits in a backoff, at the breaker or in the queue.
+//! - Every call that was polled is counted once, by [`steps::finish`] or [`steps::dropped`].
+//! - Whether time is up is read from the clock. The timer only wakes the task.
 
-mod alarm;
-mod call;
-mod conclude;
-mod course;
-mod direct;
-mod exchange;
-mod flight;
-mod gate;
-mod hedge;
-mod hold;
-mod judge;
 #[cfg(feature = "http")]
-mod lease;
-mod managed;
-mod stages;
+mod body_guard;
+mod call;
+mod exchange;
+mod fast;
+mod permits;
+mod slow;
+mod stage;
+mod state;
+mod steps;
+mod timer;
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
+#[cfg(feature = "http")]
+pub(crate) use body_guard::BodyGuard;
 pub(crate) use call::Call;
-pub use course::Attempt;
-pub(crate) use course::Limits;
+pub use exchange::Attempt;
+pub(crate) use exchange::{Dispatch, Exchange};
 #[cfg(feature = "http")]
-pub(crate) use exchange::Terms;
-pub(crate) use exchange::{Dispatch, Exchange, Progress};
-#[cfg(feature = "http")]
-pub(crate) use lease::Lease;
-use rand::RngExt;
+pub(crate) use exchange::{Progress, Semantics};
 use rand::rngs::SmallRng;
-use restraint_core::admission::Admission;
-use restraint_core::breaker::Breaker;
-use restraint_core::budget::Budget;
-use restraint_core::{Latency, Moment, Pacer};
-pub(crate) use stages::{
+use rand::{RngExt, SeedableRng};
+use restraint_core::{Latency, Moment};
+use stage::{AdmissionStage, BreakerStage, BudgetStage, DeadlineStage, PacingStage, RetryStage};
+pub(crate) use stage::{
     HasAdmission, HasBreaker, HasBudget, HasDeadline, HasRetry, Judges, Stages,
 };
 
 use crate::classify::Classifiers;
-use crate::policy::Policy;
-use crate::telemetry::Telemetry;
-use crate::{Context, SharedBudget, lock};
+use crate::policy::{Hint, InvalidPolicy, Policy};
+#[cfg(feature = "http")]
+use crate::replay_memory::ReplayMemory;
+use crate::shared_budget::SharedBudget;
+use crate::sync::lock;
+use crate::telemetry::{Levels, Telemetry};
+
+/// All that a builder collects for an [`Engine`].
+#[derive(Clone, Default)]
+pub(crate) struct Config {
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) policy: Policy,
+    pub(crate) classifiers: Classifiers,
+    pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
+    #[cfg(feature = "http")]
+    pub(crate) replay_memory: Option<ReplayMemory>,
+    pub(crate) seed: Option<u64>,
+}
 
 /// The settings and state that all clones of a layer or dependency share.
 ///
-/// Each piece of state has its own `Arc`, so that an engine with new settings can keep it.
+/// A stage is `None` if the layer does not have it, or the policy switches it off.
 pub struct Engine {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) policy: Policy,
-    pub(crate) limits: Limits,
-    /// Whether it has the retry stage, for `Drop`, which can't ask its type.
-    pub(crate) retries: bool,
     pub(crate) classifiers: Classifiers,
-    pub(crate) budget: Option<Arc<Budget>>,
-    pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
-    pub(crate) breaker: Option<Arc<Breaker>>,
-    pub(crate) admission: Option<Arc<Admission>>,
-    pub(crate) pacer: Option<Arc<Pacer>>,
+    deadline: DeadlineStage,
+    retry: RetryStage,
+    pub(crate) budget: Option<BudgetStage>,
+    pub(crate) pacing: Option<PacingStage>,
+    pub(crate) breaker: Option<BreakerStage>,
+    pub(crate) admission: Option<AdmissionStage>,
     pub(crate) latency: Arc<Latency>,
     pub(crate) telemetry: Arc<Telemetry>,
     #[cfg(feature = "http")]
-    pub(crate) replay_memory: crate::http::ReplayMemory,
-    /// The user's seed, for engines that are built from this one.
-    pub(crate) seed: Option<u64>,
-    pub(crate) jitter: Mutex<SmallRng>,
+    pub(crate) replay_memory: ReplayMemory,
+    /// Kept even while the budget is off, for engines that are built from this one.
+    pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
+    seed: Option<u64>,
+    jitter: Mutex<SmallRng>,
 }
 
 impl Engine {
+    /// An engine for the stages `K`. Each stage keeps what it can of its state in `previous`.
+    pub(crate) fn new<K: Stages>(
+        config: Config,
+        previous: Option<&Self>,
+    ) -> Result<Self, InvalidPolicy> {
+        config.policy.validate()?;
+        let policy = only_for::<K>(config.policy);
+        let budget = BudgetStage::new(
+            &policy,
+            config.shared_budget.clone(),
+            previous.and_then(|previous| previous.budget.as_ref()),
+        )?;
+        let telemetry = match previous {
+            Some(previous) if previous.name == config.name => Arc::clone(&previous.telemetry),
+            _ => Arc::new(Telemetry::new(config.name.as_deref(), K::KIND)),
+        };
+        #[cfg(feature = "http")]
+        let replay_memory = match (config.replay_memory, previous) {
+            (Some(shared), _) => shared,
+            (None, Some(previous)) if previous.policy.replay_memory == policy.replay_memory => {
+                previous.replay_memory.clone()
+            }
+            (None, _) => ReplayMemory::new(policy.replay_memory),
+        };
+        let seed = config.seed.unwrap_or_else(fresh_seed);
+        Ok(Self {
+            deadline: DeadlineStage::new(&policy),
+            retry: RetryStage::new::<K>(&policy),
+            budget,
+            pacing: PacingStage::new(&policy, previous.and_then(|it| it.pacing.as_ref())),
+            breaker: BreakerStage::new(&policy, previous.and_then(|it| it.breaker.as_ref())),
+            admission: AdmissionStage::new(&policy, previous.and_then(|it| it.admission.as_ref())),
+            latency: previous.map_or_else(Arc::default, |it| Arc::clone(&it.latency)),
+            telemetry,
+            #[cfg(feature = "http")]
+            replay_memory,
+            shared_budget: config.shared_budget,
+            seed: config.seed,
+            jitter: Mutex::new(SmallRng::seed_from_u64(seed)),
+            name: config.name,
+            classifiers: config.classifiers,
+            policy,
+        })
+    }
+
+    /// Its settings, for a builder to start from.
+    pub(crate) fn config(&self) -> Config {
+        Config {
+            name: self.name.clone(),
+            policy: self.policy.clone(),
+            classifiers: self.classifiers.clone(),
+            shared_budget: self.shared_budget.clone(),
+            #[cfg(feature = "http")]
+            replay_memory: None,
+            seed: self.seed,
+        }
+    }
+
     pub(crate) fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or("unnamed")
+        self.telemetry.name()
     }
 
     /// A fraction from 0 to 1. Only failures draw one, so successes never meet this lock.
-    pub(crate) fn jitter(&self) -> f64 {
+    fn jitter(&self) -> f64 {
         lock(&self.jitter).random()
     }
 
-    pub(crate) fn tokens(&self, now: Moment) -> Option<f64> {
-        let budget = self.budget.as_ref()?;
-        self.shared_budget
-            .as_ref()
-            .map_or_else(|| Some(budget.tokens(now)), |shared| shared.tokens())
-    }
-
-    /// Credits a success to the budgets.
-    #[inline(always)]
-    fn earn(&self, context: &Context, now: Moment) {
-        if let Some(budget) = &self.budget {
-            budget.earn(
-                budget.has_tenants().then(|| context.tenant()).flatten(),
-                now,
-            );
-            if let Some(shared) = &self.shared_budget {
-                shared.earn();
-            }
+    /// The state of its stages, for gauges and snapshots.
+    pub(crate) fn levels(&self, now: Moment) -> Levels {
+        Levels {
+            tokens: self.budget.as_ref().and_then(|budget| budget.tokens(now)),
+            breaker: self.breaker.as_ref().map(|breaker| breaker.state(now)),
+            load: self.admission.as_ref().map(AdmissionStage::load),
         }
     }
 }
@@ -113,4 +202,26 @@ impl fmt::Debug for Engine {
             .field("name", &self.name)
             .finish_non_exhaustive()
     }
+}
+
+/// Differs for each call and each process, since std keys its hashers from the system's entropy.
+fn fresh_seed() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+/// Switches off what `K` has no stage for.
+fn only_for<K: Stages>(mut policy: Policy) -> Policy {
+    policy.deadline = policy.deadline.filter(|_| K::DEADLINE);
+    policy.budget = policy.budget.filter(|_| K::BUDGET);
+    policy.breaker = policy.breaker.filter(|_| K::BREAKER);
+    policy.admission = policy.admission.filter(|_| K::ADMISSION);
+    if !K::RETRY {
+        // Hints are for the retry layer to believe or not, so others must not pass them on as final.
+        policy = policy
+            .attempt_timeout(None)
+            .pacing(None)
+            .hedge(None)
+            .distrust(Hint::ALL);
+    }
+    policy
 }

@@ -17,7 +17,8 @@ use restraint_core::Moment;
 use super::MEDIA_TYPE;
 use super::status::{self, STATUS};
 use crate::http::body::Reply;
-use crate::{BoxError, clock, lock};
+use crate::sync::lock;
+use crate::{BoxError, clock};
 
 /// What a call's attempts tell the future that drives it.
 #[derive(Default)]

@@ -10,8 +10,8 @@ use tower_service::Service;
 use super::config::{self, Configured};
 use super::exchange::Grpc;
 use super::{ClientFuture, InvalidServiceConfig, ResponseBody};
-use crate::context::handoff;
-use crate::engine::{Call, Engine, Stages, Terms};
+use crate::context::nesting;
+use crate::engine::{Call, Engine, Semantics, Stages};
 use crate::http::RequestBody;
 use crate::http::outgoing::Outgoing;
 use crate::server::Paths;
@@ -156,14 +156,14 @@ impl<S, K, Up> Client<S, K, Up> {
         In: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
         Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
     {
-        handoff::note_layer_called();
+        nesting::note_layer_called();
         let (methods, path) = (self.methods.as_deref(), request.uri().path());
         let method = methods.and_then(|methods| methods.configured.find(path));
         let engine = method.map_or(&self.engine, |method| &method.dependency.engine);
         let track = Arc::<Mutex<_>>::default();
         let exchange = Grpc {
             service: self.inner.clone(),
-            terms: Terms {
+            semantics: Semantics {
                 upgrading: false,
                 repeatable: engine.policy.repeatable
                     || methods.is_some_and(|methods| methods.repeatable.contain(path)),

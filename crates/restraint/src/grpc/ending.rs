@@ -6,7 +6,7 @@ use restraint_core::retry::{Ledger, Room};
 
 use super::judge::Judge;
 use super::{PREVIOUS_ATTEMPTS, report, status};
-use crate::engine::Lease;
+use crate::engine::BodyGuard;
 use crate::error::{Origin, find};
 use crate::http::body::{End, Ending};
 use crate::http::transport::is_callers_doing;
@@ -32,21 +32,21 @@ impl ClientEnding {
     }
 
     /// The call's attempts, now that the last is known to stand for `tries`.
-    fn attempts(&self, lease: &Lease, tries: u32) -> u32 {
+    fn attempts(&self, guard: &BodyGuard, tries: u32) -> u32 {
         let all = self.sent.saturating_sub(1).saturating_add(tries);
-        lease.report().attempts().max(all)
+        guard.report().attempts().max(all)
     }
 
     /// Enters a failure, and tells the request that made the call.
-    fn fail(&self, lease: &Lease, failure: Outcome, interruption: Option<Stop>) -> Report {
+    fn fail(&self, guard: &BodyGuard, failure: Outcome, interruption: Option<Stop>) -> Report {
         let failure = Outcome {
-            attempts: self.attempts(lease, failure.attempts),
+            attempts: self.attempts(guard, failure.attempts),
             effect: Effect::Unknown,
             ..failure
         };
         let mut ledger = Ledger::new(
             self.repeatable || !self.retries,
-            lease.context().retries_owned(),
+            guard.context().retries_owned(),
         );
         ledger.dispatch();
         ledger.record(&failure);
@@ -58,27 +58,27 @@ impl ClientEnding {
             .or(failure
                 .stop
                 .filter(|stop| matches!(stop, Stop::Deadline | Stop::Cancelled)))
-            .or_else(|| ledger.objection(&failure, &lease.engine().policy, room));
+            .or_else(|| ledger.objection(&failure, &guard.engine().policy, room));
         let report = ledger.give_up(stop.unwrap_or(Stop::NotReplayable));
         let report = report
             .with_final(report.is_final() || failure.is_final)
             .with_retry_after(failure.retry_after);
-        lease.context().tell(report);
+        guard.context().tell(report);
         report
     }
 
     fn error(
         &self,
-        lease: &Lease,
+        guard: &BodyGuard,
         failure: Outcome,
         interruption: Option<Stop>,
         source: Option<BoxError>,
     ) -> BoxError {
-        let report = self.fail(lease, failure, interruption);
+        let report = self.fail(guard, failure, interruption);
         let error = Error::reported(
             report,
             Origin::of(&failure),
-            lease.engine().name.clone(),
+            guard.engine().name.clone(),
             source,
         );
         error
@@ -89,30 +89,30 @@ impl ClientEnding {
 
 impl Ending for ClientEnding {
     /// An error stays one, since trailers can't follow half a message and have no room for a source.
-    fn end(&self, lease: &Lease, end: End) -> Result<HeaderMap, BoxError> {
+    fn end(&self, guard: &BodyGuard, end: End) -> Result<HeaderMap, BoxError> {
         let transient = Outcome::failure(Class::Transient);
         match end {
             End::Trailers(mut trailers) => {
                 status::repair(&mut trailers);
-                let outcome = self.judge.fields(lease.engine(), &trailers, None);
+                let outcome = self.judge.fields(guard.engine(), &trailers, None);
                 let report = if outcome.class.is_some() {
-                    lease.fail(&outcome);
-                    self.fail(lease, outcome, None)
+                    guard.fail(&outcome);
+                    self.fail(guard, outcome, None)
                 } else {
-                    Report::success(self.attempts(lease, outcome.attempts))
+                    Report::success(self.attempts(guard, outcome.attempts))
                 };
                 self.stamp(&mut trailers, report);
                 Ok(trailers)
             }
             End::Broken(error) => {
                 if !is_callers_doing(&*error) {
-                    lease.break_off();
+                    guard.break_off();
                 }
                 let failure = find::<Error>(&*error).map_or(transient, Error::outcome);
-                Err(self.error(lease, failure, None, Some(error)))
+                Err(self.error(guard, failure, None, Some(error)))
             }
             End::Interrupted(error) => {
-                Err(self.error(lease, transient, error.report().stop(), None))
+                Err(self.error(guard, transient, error.report().stop(), None))
             }
         }
     }

@@ -20,12 +20,13 @@ use super::ending::ClientEnding;
 use super::judge::{Judge, Opinion};
 use super::status::{self, Codes, NAMES, STATUS};
 use super::timeout::{self, TIMEOUT};
-use crate::context::frame;
-use crate::engine::{Dispatch, Engine, Exchange, Lease, Progress, Stages, Terms};
+use crate::context::ambient;
+use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, Progress, Semantics, Stages};
 use crate::http::body::Reply;
 use crate::http::outgoing::Outgoing;
 use crate::http::{REPORT, RequestBody};
-use crate::{BoxError, CallOptions, Class, Effect, Policy, Report, Stop, Verdict, clock, lock};
+use crate::sync::lock;
+use crate::{BoxError, CallOptions, Class, Effect, Policy, Report, Stop, Verdict, clock};
 
 /// It hands the service `S` requests whose body is an `Up`.
 pub(super) struct Grpc<S, K, Up> {
@@ -34,7 +35,7 @@ pub(super) struct Grpc<S, K, Up> {
     /// A layer that never resends gives the request away.
     pub(super) uri: Uri,
     /// What the method was declared to be, by name or by policy.
-    pub(super) terms: Terms,
+    pub(super) semantics: Semantics,
     pub(super) retryable: Option<Codes>,
     pub(super) track: Arc<Mutex<Track>>,
     pub(super) types: PhantomData<fn() -> (K, Up)>,
@@ -72,12 +73,16 @@ where
         }
         // One that a layer further out wrote is that layer's deadline, rounded down.
         let is_shorter = |timeout: &_| {
-            frame::inherit()
+            ambient::inherit()
                 .remaining()
                 .is_none_or(|left| *timeout < left - left / 100_000)
         };
         match timeout.filter(is_shorter) {
-            Some(timeout) => Some(context.unwrap_or_else(frame::inherit).with_timeout(timeout)),
+            Some(timeout) => Some(
+                context
+                    .unwrap_or_else(ambient::inherit)
+                    .with_timeout(timeout),
+            ),
             None => context,
         }
     }
@@ -86,8 +91,8 @@ where
         self.request.options.as_deref()
     }
 
-    fn terms(&self, _: &Policy) -> Terms {
-        self.terms
+    fn semantics(&self, _: &Policy) -> Semantics {
+        self.semantics
     }
 
     fn operation(&self) -> Option<&str> {
@@ -231,8 +236,8 @@ where
         reply.body.has_data() && reply.body.trailers().and_then(status::code) != Some(Code::Ok)
     }
 
-    fn lend(reply: &mut Reply<B>, lease: Lease) {
-        reply.body.lend(lease);
+    fn attach(reply: &mut Reply<B>, guard: BodyGuard) {
+        reply.body.attach(guard);
     }
 
     /// The report goes beside the status. In the headers, tonic might write it over the final one.
@@ -244,7 +249,7 @@ where
             repeatable: self
                 .options()
                 .and_then(|options| options.repeatable)
-                .unwrap_or(self.terms.repeatable),
+                .unwrap_or(self.semantics.repeatable),
             retries: K::RETRY,
         };
         if K::RETRY {
@@ -252,7 +257,7 @@ where
             head.headers.remove(REPORT);
         }
         head.extensions.insert(report);
-        if body.is_lent() {
+        if body.is_guarded() {
             return body.end_with(ending);
         }
         let fields = if head.headers.contains_key(STATUS) {

@@ -12,11 +12,12 @@ use http::{HeaderValue, Response};
 
 use super::ResponseBody;
 use super::attempt::Track;
-use crate::context::frame::Frame;
+use crate::context::ambient::Frame;
 use crate::error::TimedOut;
 use crate::http::REPORT;
 use crate::http::body::Reply;
-use crate::{Error, Report, Stop, clock, lock};
+use crate::sync::lock;
+use crate::{Error, Report, Stop, clock};
 
 type BoxedCall<B> = Pin<Box<dyn Future<Output = Result<Reply<B>, Error>> + Send>>;
 

@@ -7,6 +7,7 @@ use super::Client;
 use crate::Dependency;
 use crate::engine::Engine;
 use crate::http::RequestBody;
+use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
 
 /// Applies the layer or stack `K` to services that send gRPC requests whose body is an `Up`.
 pub struct ClientLayer<K = Dependency, Up = tonic::body::Body> {
@@ -27,6 +28,26 @@ impl<K, Up> ClientLayer<K, Up> {
         ClientLayer::new(&self.engine)
     }
 }
+
+macro_rules! impl_grpc_layer {
+    ($($layer:ty),+) => {$(
+        impl $layer {
+            /// The same layer, sharing its state, for services that send gRPC requests.
+            pub fn grpc_layer(&self) -> ClientLayer<Self> {
+                ClientLayer::new(&self.engine)
+            }
+        }
+    )+};
+}
+
+impl_grpc_layer!(
+    Dependency,
+    DeadlineLayer,
+    RetryLayer,
+    BudgetLayer,
+    AdmissionLayer,
+    BreakerLayer
+);
 
 impl<S, K, Up> Layer<S> for ClientLayer<K, Up> {
     type Service = Client<S, K, Up>;

@@ -20,8 +20,9 @@ use super::outgoing::Outgoing;
 use super::report_header::ReportHeader;
 use super::transport::{self, Redirected};
 use super::{RequestBody, ResponseBody, span, status};
-use crate::context::handoff;
-use crate::engine::{Call, Dispatch, Engine, Exchange, Lease, Progress, Stages, Terms};
+use crate::context::nesting;
+use crate::engine::{BodyGuard, Call, Dispatch, Engine, Exchange, Progress, Semantics, Stages};
+use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
 use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Verdict};
 
 /// Applies the layer or stack `K` to services that send HTTP requests.
@@ -39,6 +40,26 @@ impl<K> ClientLayer<K> {
         }
     }
 }
+
+macro_rules! impl_http_layer {
+    ($($layer:ty),+) => {$(
+        impl $layer {
+            /// The same layer, sharing its state, for services that send HTTP requests.
+            pub fn http_layer(&self) -> ClientLayer<Self> {
+                ClientLayer::new(Arc::clone(&self.engine))
+            }
+        }
+    )+};
+}
+
+impl_http_layer!(
+    Dependency,
+    DeadlineLayer,
+    RetryLayer,
+    BudgetLayer,
+    AdmissionLayer,
+    BreakerLayer
+);
 
 impl<S, K> Layer<S> for ClientLayer<K> {
     type Service = Client<S, K>;
@@ -105,7 +126,7 @@ impl<S, K> Client<S, K> {
         In::Error: Into<BoxError>,
         K: Stages,
     {
-        handoff::note_layer_called();
+        nesting::note_layer_called();
         let request = Outgoing::new::<K, In>(request, &self.engine);
         let keyed = self.engine.policy.idempotency_keys
             && request
@@ -238,9 +259,9 @@ where
         self.request.options.as_deref()
     }
 
-    fn terms(&self, _: &Policy) -> Terms {
+    fn semantics(&self, _: &Policy) -> Semantics {
         let head = &self.request.head;
-        Terms {
+        Semantics {
             repeatable: self.keyed
                 || matches!(
                     head.method,
@@ -333,8 +354,8 @@ where
         reply.body.is_streaming()
     }
 
-    fn lend(reply: &mut Reply<B>, lease: Lease) {
-        reply.body.lend(lease);
+    fn attach(reply: &mut Reply<B>, guard: BodyGuard) {
+        reply.body.attach(guard);
     }
 
     fn annotate(&mut self, reply: &mut Reply<B>, report: Report) {

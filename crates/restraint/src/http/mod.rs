@@ -21,6 +21,8 @@ pub(crate) mod transport;
 pub use body::ResponseBody;
 pub use call_header::{CALL, CallHeader};
 pub use client::{Client, ClientLayer};
-pub use replay::{ReplayMemory, RequestBody};
+pub use replay::RequestBody;
 pub use report_header::{REPORT, to_value as report_value};
 pub use transport::NotProcessed;
+
+pub use crate::replay_memory::ReplayMemory;

@@ -29,7 +29,7 @@ impl<K: HasRetry> Builder<K> {
     ///
     /// Off by default, since HAProxy also refuses a stream that it has forwarded.
     pub fn trust_refused_streams(mut self, trust: bool) -> Self {
-        self.policy.trust_refused_streams = trust;
+        self.config.policy.trust_refused_streams = trust;
         self
     }
 }

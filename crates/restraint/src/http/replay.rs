@@ -7,7 +7,6 @@
 use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
@@ -17,43 +16,14 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use crate::engine::{HasRetry, Progress};
-use crate::{BoxError, Builder, clock, lock};
-
-/// A cap on the bytes that all request bodies together keep for retries.
-///
-/// Each dependency has its own, of the policy's `replay_memory`. Clones share the cap, so one can
-/// serve several. A body that finds it used up is sent once and reported as not replayable.
-#[derive(Clone, Debug)]
-pub struct ReplayMemory(Arc<(AtomicUsize, usize)>);
-
-impl ReplayMemory {
-    /// A cap of this many bytes.
-    pub fn new(limit: usize) -> Self {
-        Self(Arc::new((AtomicUsize::new(0), limit)))
-    }
-
-    /// The bytes kept now.
-    pub fn used(&self) -> usize {
-        self.0.0.load(Relaxed)
-    }
-
-    fn take(&self, bytes: usize) -> bool {
-        let (used, limit) = &*self.0;
-        used.fetch_update(Relaxed, Relaxed, |used| {
-            used.checked_add(bytes).filter(|total| total <= limit)
-        })
-        .is_ok()
-    }
-
-    fn give_back(&self, bytes: usize) {
-        self.0.0.fetch_sub(bytes, Relaxed);
-    }
-}
+use crate::replay_memory::ReplayMemory;
+use crate::sync::lock;
+use crate::{BoxError, Builder, clock};
 
 impl<K: HasRetry> Builder<K> {
     /// Shares a cap on replay memory with other dependencies, in place of the policy's.
     pub fn shared_replay_memory(mut self, memory: ReplayMemory) -> Self {
-        self.replay_memory = Some(memory);
+        self.config.replay_memory = Some(memory);
         self
     }
 }

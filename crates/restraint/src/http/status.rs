@@ -29,12 +29,12 @@ fn classify_failure(head: &Parts, distrust: &[Hint], keyed: bool) -> Outcome {
         429 => Outcome::failure(Class::Throttled),
         403 if renewal.is_some() => Outcome::failure(Class::Throttled),
         503 if retry_after.is_some() => Outcome {
-            health: Health::Ill,
+            health: Health::Failed,
             ..Outcome::failure(Class::Throttled)
         },
         // The first attempt with this key is still running.
         409 if keyed => Outcome {
-            health: Health::Well,
+            health: Health::Healthy,
             ..Outcome::failure(Class::Transient)
         },
         408 | 425 | 502..=504 => Outcome::failure(Class::Transient),

@@ -176,7 +176,7 @@ impl LoopGuard {
     /// Locks the run, with its clock brought up to date.
     fn run(&self) -> MutexGuard<'_, Run> {
         let elapsed = self.0.earlier.saturating_add(self.0.started.elapsed());
-        let mut run = crate::lock(&self.0.run);
+        let mut run = crate::sync::lock(&self.0.run);
         run.guard.advance_to(elapsed);
         run
     }

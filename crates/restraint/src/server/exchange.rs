@@ -14,8 +14,8 @@ use restraint_core::Outcome;
 use tower_service::Service;
 
 use super::inbound::{Inbound, Protocol};
-use crate::context::{frame, handoff};
-use crate::engine::{Dispatch, Engine, Exchange, Lease, Terms};
+use crate::context::{ambient, nesting};
+use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, Semantics};
 use crate::error::{find, invites_resend};
 use crate::http::body::Reply;
 use crate::http::status;
@@ -61,8 +61,8 @@ where
         self.inbound.options.as_deref()
     }
 
-    fn terms(&self, _: &Policy) -> Terms {
-        Terms {
+    fn semantics(&self, _: &Policy) -> Semantics {
+        Semantics {
             repeatable: false,
             streaming: self.inbound.streaming,
             upgrading: self.inbound.upgrading,
@@ -77,11 +77,11 @@ where
     fn send(&mut self, _: &Dispatch<'_>) -> Self::Future {
         let request = self.request.take().filter(|_| self.broken.is_none());
         let future = request.map(|mut request| {
-            request.extensions_mut().insert(frame::share());
+            request.extensions_mut().insert(ambient::share());
             self.service.call(request)
         });
         // A handler is not a layer, whatever it calls first.
-        handoff::forget_layer_called();
+        nesting::forget_layer_called();
         Handling {
             future,
             broken: self.broken.take(),
@@ -126,9 +126,9 @@ where
             .is_ok_and(|reply| reply.body.is_streaming())
     }
 
-    fn lend(handled: &mut Self::Response, lease: Lease) {
+    fn attach(handled: &mut Self::Response, guard: BodyGuard) {
         if let Ok(reply) = handled {
-            reply.body.lend_to_server(lease);
+            reply.body.attach_in_server(guard);
         }
     }
 

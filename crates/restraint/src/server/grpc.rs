@@ -5,7 +5,7 @@ use restraint_core::Outcome;
 use tonic::{Code, Status};
 
 use super::inbound::Caller;
-use crate::engine::Lease;
+use crate::engine::BodyGuard;
 use crate::error::find;
 use crate::grpc::error::declared;
 use crate::grpc::status::{self, STATUS};
@@ -63,7 +63,7 @@ impl Caller {
         }
         head.headers
             .insert(REPORT, report_header::to_value(report, None));
-        if body.is_lent() {
+        if body.is_guarded() {
             body.end_with(self.clone());
         } else if let Some(trailers) = body.trailers_mut() {
             self.stamp_status(trailers, report);
@@ -82,23 +82,23 @@ impl Caller {
 
 impl Ending for Caller {
     /// Every end is a status. A reset stream would tell the caller nothing.
-    fn end(&self, lease: &Lease, end: End) -> Result<HeaderMap, BoxError> {
+    fn end(&self, guard: &BodyGuard, end: End) -> Result<HeaderMap, BoxError> {
         let mut trailers = match end {
             End::Trailers(trailers) => trailers,
             End::Interrupted(error) => error.to_trailers(),
             End::Broken(error) => trailers_for(&error),
         };
         let mut outcome = judge_fields(&trailers);
-        for calls in [lease.report()].iter().chain(&lease.below()) {
+        for calls in [guard.report()].iter().chain(&guard.inner_report()) {
             outcome.absorb(calls);
         }
         let report = match outcome.class {
             None => Report::success(outcome.attempts),
             Some(class) => {
-                lease.fail(&outcome);
+                guard.fail(&outcome);
                 let stop = outcome.stop.unwrap_or(match class {
                     Class::Rejected | Class::Permanent => Stop::NotRetryable,
-                    _ if lease.context().retries_owned() => Stop::Owned,
+                    _ if guard.context().retries_owned() => Stop::Owned,
                     _ => Stop::Exhausted,
                 });
                 Report::failure(outcome.attempts, stop, class, Effect::Unknown)

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use restraint_core::budget::Bucket;
 
 use super::settings::Settings;
-use crate::context::{Below, Node};
+use crate::context::{InnerReports, Node};
 use crate::http::body::Reply;
 use crate::http::fields::digits;
 use crate::http::{CallHeader, ResponseBody, problem};
@@ -83,14 +83,14 @@ impl Inbound {
         {
             context = context.until(clock::now() + less_margin(timeout));
         }
-        let marks = &mut context.marks;
-        (marks.attempt, marks.unpaid, marks.own_deadline) = (1, false, false);
-        marks.owned |= call.owned;
-        marks.retry |= call.attempt > Some(1);
+        let flags = &mut context.flags;
+        (flags.attempt, flags.unpaid, flags.own_deadline) = (1, false, false);
+        flags.owned |= call.owned;
+        flags.retry |= call.attempt > Some(1);
         if settings.critical.contain(path) {
-            marks.priority = Priority::Critical;
+            flags.priority = Priority::Critical;
         } else if let Some(priority) = call.priority.filter(|_| policy.trusted) {
-            marks.priority = priority;
+            flags.priority = priority;
         }
         let node = Node {
             tenant: call.tenant.filter(|_| policy.trusted),
@@ -102,7 +102,7 @@ impl Inbound {
                         .is_none_or(|parent| parent.payer().request.is_none())
                 })
                 .map(Bucket::fixed),
-            mailbox: Some(Mutex::new(Below::NOTHING)),
+            mailbox: Some(Mutex::new(InnerReports::NOTHING)),
             relay: Some(settings.relay),
             ..Node::default()
         };

@@ -24,7 +24,7 @@ use tower_service::Service;
 
 use crate::engine::{Call, Engine, HasAdmission, HasDeadline, Stages};
 use crate::http::ResponseBody;
-use crate::{BoxError, Builder, Snapshot};
+use crate::{BoxError, Builder, Priority, Snapshot};
 
 /// Protects an HTTP or gRPC server, and gives its handlers' calls the request's [`Context`](crate::Context).
 ///
@@ -67,6 +67,14 @@ impl ServerLayer {
     /// while their settings stay the same.
     pub fn to_builder(&self) -> Builder<Self> {
         Builder::continuing(&self.engine, Settings::clone(&self.settings))
+    }
+
+    /// Sheds all work below this priority, whatever the load. [`Priority::Sheddable`] lets
+    /// everything in again.
+    pub fn shed_below(&self, priority: Priority) {
+        if let Some(admission) = &self.engine.admission {
+            admission.shed_below(priority);
+        }
     }
 }
 

@@ -8,8 +8,7 @@ use std::time::Duration;
 use metrics::{Counter, Gauge, Histogram, Label, Unit, counter, gauge, histogram};
 use restraint_core::{Keyed, Moment};
 
-use super::Finished;
-use crate::engine::Engine;
+use super::{Finished, Levels};
 use crate::{BreakerState, Stop};
 
 /// Operations with series of their own. Any more are labelled `other`.
@@ -19,7 +18,8 @@ const GAUGE_GAP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct Metrics {
-    kind: &'static str,
+    /// Those that every series has.
+    labels: Vec<Label>,
     unnamed: OnceLock<Series>,
     operations: Keyed<OnceLock<Series>>,
     gauges: OnceLock<Gauges>,
@@ -35,18 +35,23 @@ struct Series {
     stopped: [OnceLock<Counter>; Stop::ALL.len()],
 }
 
-#[derive(Debug)]
+/// Each is registered when it first has a value, so a layer has only those of its stages.
+#[derive(Debug, Default)]
 struct Gauges {
-    tokens: Option<Gauge>,
-    breaker: Option<Gauge>,
-    /// In flight, queued, and the limit.
-    load: Option<[Gauge; 3]>,
+    tokens: OnceLock<Gauge>,
+    breaker: OnceLock<Gauge>,
+    in_flight: OnceLock<Gauge>,
+    queued: OnceLock<Gauge>,
+    limit: OnceLock<Gauge>,
 }
 
 impl Metrics {
-    pub(super) fn new(kind: &'static str) -> Self {
+    pub(super) fn new(dependency: &str, kind: &'static str) -> Self {
         Self {
-            kind,
+            labels: vec![
+                Label::new("dependency", dependency.to_owned()),
+                Label::new("layer", kind),
+            ],
             unnamed: OnceLock::new(),
             operations: Keyed::new(MAX_OPERATIONS, Duration::MAX, OnceLock::new()),
             gauges: OnceLock::new(),
@@ -55,95 +60,78 @@ impl Metrics {
     }
 
     #[inline(always)]
-    pub(super) fn finished<'a>(
-        &self,
-        engine: &Engine,
-        call: &Finished,
-        times_successes: bool,
-        operation: impl FnOnce() -> Option<&'a str>,
-    ) {
-        if times_successes || !call.report.is_success() {
-            match operation() {
-                None => self
-                    .unnamed
-                    .get_or_init(|| self.series(engine, ""))
-                    .record(*call),
-                Some(operation) => self.record_named(engine, *call, operation),
-            }
-        }
-        if call.now.as_nanos() >= self.gauges_due.load(Relaxed)
-            || (call.sent > 0 && !call.report.is_success())
-        {
-            self.gauges_due
-                .store((call.now + GAUGE_GAP).as_nanos(), Relaxed);
-            self.set_gauges(engine, call.now);
+    pub(super) fn record(&self, call: &Finished, operation: Option<&str>) {
+        match operation {
+            None => self.unnamed.get_or_init(|| self.series("")).record(*call),
+            Some(operation) => self.record_named(*call, operation),
         }
     }
 
-    fn record_named(&self, engine: &Engine, call: Finished, operation: &str) {
+    fn record_named(&self, call: Finished, operation: &str) {
         let slot = self.operations.get(operation, Moment::ZERO, OnceLock::new);
         let is_own = !std::ptr::eq(&**slot, self.operations.overflow());
-        slot.get_or_init(|| self.series(engine, if is_own { operation } else { "other" }))
+        slot.get_or_init(|| self.series(if is_own { operation } else { "other" }))
             .record(call);
     }
 
-    pub(super) fn breaker_changed(&self, engine: &Engine, state: BreakerState) {
-        let mut labels = self.labels(engine);
+    pub(super) fn breaker_changed(&self, state: BreakerState, levels: Levels) {
+        let mut labels = self.labels.clone();
         labels.push(Label::new("state", state.as_str()));
         counter!("restraint_breaker_transitions_total", labels).increment(1);
-        self.set_gauges(engine, crate::clock::now());
+        self.set_gauges(levels);
+    }
+
+    /// Whether the end of this call should set the gauges. If so, the next success need not.
+    #[inline(always)]
+    pub(super) fn gauges_are_due(&self, call: &Finished) -> bool {
+        let has_failed = call.sent > 0 && !call.report.is_success();
+        let are_due = call.now.as_nanos() >= self.gauges_due.load(Relaxed) || has_failed;
+        if are_due {
+            self.gauges_due
+                .store((call.now + GAUGE_GAP).as_nanos(), Relaxed);
+        }
+        are_due
     }
 
     #[cold]
-    pub(super) fn set_gauges(&self, engine: &Engine, now: Moment) {
+    pub(super) fn set_gauges(&self, levels: Levels) {
         let gauges = self.gauges.get_or_init(|| {
             describe();
-            let gauge = |name: &'static str| gauge!(name, self.labels(engine));
-            Gauges {
-                tokens: engine
-                    .budget
-                    .as_ref()
-                    .map(|_| gauge("restraint_budget_tokens")),
-                breaker: engine
-                    .breaker
-                    .as_ref()
-                    .map(|_| gauge("restraint_breaker_state")),
-                load: engine.admission.as_ref().map(|_| {
-                    [
-                        "restraint_in_flight",
-                        "restraint_queued",
-                        "restraint_concurrency_limit",
-                    ]
-                    .map(gauge)
-                }),
-            }
+            Gauges::default()
         });
-        if let Some((gauge, tokens)) = gauges.tokens.as_ref().zip(engine.tokens(now)) {
-            gauge.set(tokens);
+        let set = |gauge: &OnceLock<Gauge>, name: &'static str, value: f64| {
+            gauge
+                .get_or_init(|| gauge!(name, self.labels.clone()))
+                .set(value);
+        };
+        if let Some(tokens) = levels.tokens {
+            set(&gauges.tokens, "restraint_budget_tokens", tokens);
         }
-        if let Some((gauge, breaker)) = gauges.breaker.as_ref().zip(engine.breaker.as_ref()) {
-            gauge.set(breaker.state(breaker.shared(), now) as u8);
+        if let Some(state) = levels.breaker {
+            set(
+                &gauges.breaker,
+                "restraint_breaker_state",
+                (state as u8).into(),
+            );
         }
-        if let Some(([in_flight, queued, limit], admission)) =
-            gauges.load.as_ref().zip(engine.admission.as_ref())
-        {
-            let load = admission.load();
-            in_flight.set(load.in_flight);
-            queued.set(load.queued);
-            limit.set(load.limit);
+        if let Some(load) = levels.load {
+            set(
+                &gauges.in_flight,
+                "restraint_in_flight",
+                load.in_flight.into(),
+            );
+            set(&gauges.queued, "restraint_queued", load.queued.into());
+            set(
+                &gauges.limit,
+                "restraint_concurrency_limit",
+                load.limit.into(),
+            );
         }
-    }
-
-    fn labels(&self, engine: &Engine) -> Vec<Label> {
-        vec![
-            Label::new("dependency", engine.name().to_owned()),
-            Label::new("layer", self.kind),
-        ]
     }
 
     #[cold]
-    fn series(&self, engine: &Engine, operation: &str) -> Series {
-        let mut labels = self.labels(engine);
+    fn series(&self, operation: &str) -> Series {
+        let mut labels = self.labels.clone();
         labels.push(Label::new("operation", operation.to_owned()));
         Series {
             duration: histogram!("restraint_call_duration_seconds", labels.clone()),

@@ -1,4 +1,5 @@
-//! Telemetry watches calls from outside: the engine tells it of a few events and never reads it.
+//! Telemetry watches calls from outside: the engine tells it of a few events, with names and
+//! values, and no decision depends on it.
 
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -8,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use restraint_core::Moment;
+use restraint_core::admission::Load;
 pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
-use crate::engine::Engine;
 use crate::{BreakerState, Class, Report, Stop};
 
 /// A dependency warns of at most `WARNING_BURST` calls at once, and then of one in this time.
@@ -28,8 +29,17 @@ pub(crate) struct Finished {
     pub(crate) now: Moment,
 }
 
+/// The state of a layer's stages at one moment. What the layer lacks is `None`.
+#[derive(Clone, Copy)]
+pub(crate) struct Levels {
+    pub(crate) tokens: Option<f64>,
+    pub(crate) breaker: Option<BreakerState>,
+    pub(crate) load: Option<Load>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Telemetry {
+    name: Box<str>,
     succeeded: AtomicU64,
     stopped: [AtomicU64; Stop::ALL.len()],
     /// Attempts besides the one that each success took, so that the usual call counts once.
@@ -41,47 +51,60 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
-    pub(crate) fn new(
-        #[allow(unused_variables, reason = "it labels metrics")] kind: &'static str,
-    ) -> Self {
+    /// `kind` is the `layer` label in metrics.
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn new(name: Option<&str>, kind: &'static str) -> Self {
+        let name = name.unwrap_or("unnamed");
         Self {
+            name: name.into(),
             succeeded: AtomicU64::new(0),
             stopped: Default::default(),
             other_attempts: AtomicU64::new(0),
             warnings_paid_until: AtomicU64::new(0),
             unwarned: AtomicU64::new(0),
             #[cfg(feature = "metrics")]
-            metrics: metrics::Metrics::new(kind),
+            metrics: metrics::Metrics::new(name, kind),
         }
     }
 
-    /// A layer that only limits or counts calls leaves their successes to the layers that lead.
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Counts a call. It goes into the metrics of calls only if it `is_timed`.
     #[inline(always)]
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(crate) fn finished<'a>(
         &self,
-        engine: &Engine,
         call: &Finished,
-        times_successes: bool,
+        is_timed: bool,
         operation: impl FnOnce() -> Option<&'a str>,
+        levels: impl FnOnce() -> Levels,
     ) {
-        let stop = call.report.stop();
-        stop.map_or(&self.succeeded, |stop| &self.stopped[stop as usize])
-            .fetch_add(1, Relaxed);
-        let others = call.sent.saturating_sub(stop.is_none().into());
-        if others > 0 {
-            self.other_attempts.fetch_add(others.into(), Relaxed);
+        let (count, other_attempts) = match call.report.stop() {
+            None => (&self.succeeded, call.sent.saturating_sub(1)),
+            Some(stop) => (&self.stopped[stop as usize], call.sent),
+        };
+        count.fetch_add(1, Relaxed);
+        if other_attempts > 0 {
+            self.other_attempts
+                .fetch_add(other_attempts.into(), Relaxed);
         }
         #[cfg(feature = "metrics")]
-        self.metrics
-            .finished(engine, call, times_successes, operation);
+        {
+            if is_timed {
+                self.metrics.record(call, operation());
+            }
+            if self.metrics.gauges_are_due(call) {
+                self.metrics.set_gauges(levels());
+            }
+        }
     }
 
     /// Warns of a call that failed, unless the failure is the caller's own affair or its owner's.
     #[inline]
     pub(crate) fn gave_up(
         &self,
-        engine: &Engine,
         call: &Finished,
         operation: Option<&str>,
         delays: &[Duration],
@@ -97,7 +120,7 @@ impl Telemetry {
         tracing::event!(
             target: "restraint",
             Level::WARN,
-            dependency = engine.name(),
+            dependency = self.name(),
             operation,
             reason = report.stop().map(Stop::as_str),
             class = report.class().map(Class::as_str),
@@ -126,8 +149,9 @@ impl Telemetry {
     }
 
     #[cold]
-    pub(crate) fn breaker_changed(&self, engine: &Engine, state: BreakerState) {
-        let dependency = engine.name();
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn breaker_changed(&self, state: BreakerState, levels: impl FnOnce() -> Levels) {
+        let dependency = self.name();
         match state {
             BreakerState::Open => {
                 tracing::warn!(target: "restraint", dependency, "a circuit opened")
@@ -135,7 +159,7 @@ impl Telemetry {
             _ => tracing::info!(target: "restraint", dependency, "a circuit closed"),
         }
         #[cfg(feature = "metrics")]
-        self.metrics.breaker_changed(engine, state);
+        self.metrics.breaker_changed(state, levels());
     }
 
     pub(crate) fn succeeded(&self) -> u64 {

@@ -5,7 +5,6 @@ use tracing::field::Empty;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span, info_span};
 
-use crate::engine::Engine;
 use crate::{Class, Report, Stop};
 
 /// One load, so that a call with no subscriber pays nothing more.
@@ -15,14 +14,14 @@ pub(crate) fn may_want_spans() -> bool {
 }
 
 #[inline(never)]
-pub(crate) fn call_span(engine: &Engine, operation: Option<&str>) -> Option<Span> {
+pub(crate) fn call_span(dependency: &str, operation: Option<&str>) -> Option<Span> {
     let span = info_span!(
         target: "restraint",
         "call",
-        otel.name = operation.unwrap_or(engine.name()),
+        otel.name = operation.unwrap_or(dependency),
         otel.status_code = Empty,
         "error.type" = Empty,
-        restraint.dependency = engine.name(),
+        restraint.dependency = dependency,
         restraint.operation = operation,
         restraint.attempts = Empty,
         restraint.stop = Empty,

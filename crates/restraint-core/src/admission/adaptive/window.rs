@@ -58,7 +58,7 @@ impl Window {
         self.permit_time += f64::from(in_flight) * busy_time;
         (self.latest, self.is_busy) = (since.max(now), in_flight > 1);
         let took = usage.ended.since(usage.started).as_secs_f64();
-        if usage.health == Health::Well {
+        if usage.health == Health::Healthy {
             self.answers = self.answers.saturating_add(1);
             self.answer_time += took;
             self.answer_time_squared += took * took;

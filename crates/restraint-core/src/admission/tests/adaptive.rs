@@ -118,7 +118,7 @@ fn the_pauses_between_bursts_are_not_taken_for_low_capacity() {
                 Usage {
                     started,
                     ended,
-                    health: Health::Well,
+                    health: Health::Healthy,
                 },
                 ended,
             );
@@ -139,7 +139,7 @@ fn quick_failures_are_not_taken_for_a_quick_service() {
             Usage {
                 started: now,
                 ended: now,
-                health: Health::Ill,
+                health: Health::Failed,
             },
             now,
         );
@@ -194,7 +194,7 @@ proptest! {
         for (gap, took, health) in calls {
             now = now + Duration::from_nanos((1u64 << gap) >> 12);
             prop_assert!(admission.try_admit(RANK));
-            let health = [Health::Well, Health::Ill, Health::Interrupted, Health::Untested][health];
+            let health = [Health::Healthy, Health::Failed, Health::Interrupted, Health::Untested][health];
             let started = now - Duration::from_nanos((1u64 << took) - 1);
             admission.release(Usage { started, ended: now, health }, now);
         }

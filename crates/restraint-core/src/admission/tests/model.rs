@@ -92,7 +92,7 @@ impl Model {
         for (started, _) in self.working.extract_if(.., |(_, ends)| *ends <= now) {
             if let Ok(index) = self.awaited.binary_search(&started) {
                 self.awaited.remove(index);
-                release(started, Health::Well);
+                release(started, Health::Healthy);
                 tally.answered += 1;
             }
         }

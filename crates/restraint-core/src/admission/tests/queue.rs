@@ -55,7 +55,7 @@ impl Line {
                 Usage {
                     started: now,
                     ended: now,
-                    health: Health::Well,
+                    health: Health::Healthy,
                 },
                 now,
             );

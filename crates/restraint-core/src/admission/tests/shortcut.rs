@@ -24,7 +24,7 @@ fn release(admission: &Admission) {
     let usage = Usage {
         started: NOW,
         ended: NOW,
-        health: Health::Well,
+        health: Health::Healthy,
     };
     admission.release(usage, NOW);
 }

@@ -15,8 +15,8 @@ pub(crate) use trailers::{End, Ending};
 
 use super::transport::is_callers_doing;
 use crate::BoxError;
-use crate::context::frame;
-use crate::engine::Lease;
+use crate::context::ambient;
+use crate::engine::BodyGuard;
 
 type Polled = Option<Result<Frame<Bytes>, BoxError>>;
 
@@ -25,16 +25,16 @@ type Polled = Option<Result<Frame<Bytes>, BoxError>>;
 /// While it streams it keeps the call's admission permit, and it ends with an
 /// [`Error`](crate::Error) when the deadline passes or the call is cancelled.
 pub struct ResponseBody<B> {
-    /// What was already there when the headers came. Most bodies arrive whole, and need no lease.
+    /// What was already there when the headers came. Most bodies arrive whole, and need no guard.
     first: Bytes,
     second: Option<Box<Result<Frame<Bytes>, BoxError>>>,
     /// `None` once it has ended.
     rest: Option<B>,
-    lease: Option<Box<Leased>>,
+    guard: Option<Box<GuardState>>,
 }
 
-struct Leased {
-    lease: Lease,
+struct GuardState {
+    guard: BodyGuard,
     /// Present in a server's response.
     held_error: Option<HeldError>,
     #[cfg(feature = "grpc")]
@@ -79,18 +79,18 @@ impl<B> ResponseBody<B> {
         self.rest.is_some() || self.second.as_deref().is_some_and(Result::is_err)
     }
 
-    pub(crate) fn lend(&mut self, lease: Lease) {
-        self.set_lease(lease, None);
+    pub(crate) fn attach(&mut self, guard: BodyGuard) {
+        self.set_guard(guard, None);
     }
 
-    /// As [`lend`](Self::lend), for a body that a server is about to send.
-    pub(crate) fn lend_to_server(&mut self, lease: Lease) {
-        self.set_lease(lease, Some(HeldError::default()));
+    /// As [`attach`](Self::attach), for a body that a server is about to send.
+    pub(crate) fn attach_in_server(&mut self, guard: BodyGuard) {
+        self.set_guard(guard, Some(HeldError::default()));
     }
 
-    fn set_lease(&mut self, lease: Lease, held_error: Option<HeldError>) {
-        self.lease = Some(Box::new(Leased {
-            lease,
+    fn set_guard(&mut self, guard: BodyGuard, held_error: Option<HeldError>) {
+        self.guard = Some(Box::new(GuardState {
+            guard,
             held_error,
             #[cfg(feature = "grpc")]
             ending: None,
@@ -134,49 +134,49 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
 
-    fn poll_leased(&mut self, mut leased: Box<Leased>, cx: &mut Context<'_>) -> Poll<Polled> {
-        if let Some(held_error) = &mut leased.held_error {
+    fn poll_guarded(&mut self, mut guarded: Box<GuardState>, cx: &mut Context<'_>) -> Poll<Polled> {
+        if let Some(held_error) = &mut guarded.held_error {
             match held_error.poll_release(cx) {
                 Poll::Ready(None) => {}
                 Poll::Ready(Some(error)) => return Poll::Ready(Some(Err(error))),
                 Poll::Pending => {
-                    self.lease = Some(leased);
+                    self.guard = Some(guarded);
                     return Poll::Pending;
                 }
             }
         }
-        let lease = &mut leased.lease;
+        let guard = &mut guarded.guard;
         let polled = match self.second.take() {
             Some(frame) => Poll::Ready(Some(*frame)),
             // A handler's stream may make calls of its own, which belong to the same request.
-            None => frame::Frame::detached(lease.context().clone()).enter(|| self.poll_rest(cx)),
+            None => ambient::Frame::detached(guard.context().clone()).enter(|| self.poll_rest(cx)),
         };
         #[cfg(feature = "grpc")]
-        if leased.ending.is_some() {
-            return self.towards_trailers(leased, polled, cx);
+        if guarded.ending.is_some() {
+            return self.towards_trailers(guarded, polled, cx);
         }
         let error = match polled {
             Poll::Ready(None) => return polled,
             Poll::Ready(Some(Err(error))) => {
                 if !is_callers_doing(&*error) {
-                    lease.break_off();
+                    guard.break_off();
                 }
                 error
             }
             Poll::Ready(Some(Ok(_))) | Poll::Pending => {
-                let Poll::Ready(error) = lease.poll_interrupted(polled.is_pending(), cx) else {
-                    self.lease = self.rest.is_some().then_some(leased);
+                let Poll::Ready(error) = guard.poll_interrupted(polled.is_pending(), cx) else {
+                    self.guard = self.rest.is_some().then_some(guarded);
                     return polled;
                 };
                 self.rest = None;
                 error.into()
             }
         };
-        let Some(held_error) = &mut leased.held_error else {
+        let Some(held_error) = &mut guarded.held_error else {
             return Poll::Ready(Some(Err(error)));
         };
         held_error.hold(error, cx);
-        self.lease = Some(leased);
+        self.guard = Some(guarded);
         Poll::Pending
     }
 }
@@ -191,8 +191,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         if !this.first.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut this.first)))));
         }
-        match this.lease.take() {
-            Some(lease) => this.poll_leased(lease, cx),
+        match this.guard.take() {
+            Some(guard) => this.poll_guarded(guard, cx),
             None => this
                 .second
                 .take()
@@ -205,7 +205,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         self.first.is_empty()
             && self.second.is_none()
             && self.rest.is_none()
-            && self.lease.is_none()
+            && self.guard.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -215,7 +215,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         let rest = match &self.rest {
             Some(rest) => rest.size_hint(),
             // An exact size would have HTTP/1 drop the trailers, or pass off a broken body as whole.
-            None if self.lease.is_some()
+            None if self.guard.is_some()
                 || (self.second.is_some() && second.is_none_or(Frame::is_trailers)) =>
             {
                 SizeHint::new()
@@ -238,7 +238,7 @@ impl<B> From<Bytes> for ResponseBody<B> {
             first: bytes,
             second: None,
             rest: None,
-            lease: None,
+            guard: None,
         }
     }
 }

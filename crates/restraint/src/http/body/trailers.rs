@@ -7,14 +7,14 @@ use http::HeaderMap;
 use http_body::{Body, Frame};
 use tonic::Code;
 
-use super::{Leased, Polled, ResponseBody};
-use crate::engine::Lease;
+use super::{GuardState, Polled, ResponseBody};
+use crate::engine::BodyGuard;
 use crate::grpc::status;
 use crate::{BoxError, Error};
 
-/// Has the last word on a streaming body: it settles the lease and makes the last frame.
+/// Has the last word on a streaming body: it settles the guard and makes the last frame.
 pub(crate) trait Ending: Send + Sync {
-    fn end(&self, lease: &Lease, end: End) -> Result<HeaderMap, BoxError>;
+    fn end(&self, guard: &BodyGuard, end: End) -> Result<HeaderMap, BoxError>;
 }
 
 pub(crate) enum End {
@@ -47,14 +47,14 @@ impl<B> ResponseBody<B> {
         self.second.as_deref_mut()?.as_mut().ok()?.trailers_mut()
     }
 
-    pub(crate) fn is_lent(&self) -> bool {
-        self.lease.is_some()
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.guard.is_some()
     }
 
-    /// Only a body that has been [lent](Self::lend) a lease has an ending.
+    /// Only a body that has been [given](Self::attach) a guard has an ending.
     pub(crate) fn end_with(&mut self, ending: impl Ending + 'static) {
-        if let Some(leased) = &mut self.lease {
-            leased.ending = Some(Box::new(ending));
+        if let Some(guarded) = &mut self.guard {
+            guarded.ending = Some(Box::new(ending));
         }
     }
 }
@@ -85,12 +85,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
     /// Passes data on, and gives whatever ends the body to its [`Ending`].
     pub(super) fn towards_trailers(
         &mut self,
-        mut leased: Box<Leased>,
+        mut guarded: Box<GuardState>,
         polled: Poll<Polled>,
         cx: &mut Context<'_>,
     ) -> Poll<Polled> {
         let is_unanswered = matches!(polled, Poll::Pending | Poll::Ready(Some(Err(_))));
-        let end = match (leased.lease.poll_interrupted(is_unanswered, cx), polled) {
+        let end = match (guarded.guard.poll_interrupted(is_unanswered, cx), polled) {
             (Poll::Ready(error), polled) if !is_real_failure(&polled) => End::Interrupted(error),
             (_, Poll::Ready(Some(Err(error)))) => End::Broken(error),
             (_, Poll::Ready(None)) => End::Trailers(HeaderMap::new()),
@@ -98,15 +98,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
                 End::Trailers(frame.into_trailers().unwrap_or_default())
             }
             (_, polled) => {
-                self.lease = Some(leased);
+                self.guard = Some(guarded);
                 return polled;
             }
         };
         self.rest = None;
-        let last = leased
+        let last = guarded
             .ending
             .as_ref()
-            .map(|ending| ending.end(&leased.lease, end));
+            .map(|ending| ending.end(&guarded.guard, end));
         Poll::Ready(last.map(|last| last.map(Frame::trailers)))
     }
 }

@@ -61,6 +61,9 @@ impl Snapshot {
         let now = clock::now();
         let telemetry = &engine.telemetry;
         let (succeeded, stopped) = (telemetry.succeeded(), telemetry.stopped());
+        let levels = engine.levels(now);
+        let breaker = engine.breaker.as_ref().zip(levels.breaker);
+        let admission = engine.admission.as_ref().zip(levels.load);
         let p99 = engine.latency.p99();
         Self {
             name: engine.name().to_owned(),
@@ -69,28 +72,21 @@ impl Snapshot {
             attempts: succeeded + telemetry.other_attempts(),
             median: p99.map(|_| engine.latency.median()),
             p99,
-            budget_tokens: engine.tokens(now),
+            budget_tokens: levels.tokens,
             pacing_gap: engine
-                .pacer
+                .pacing
                 .as_ref()
-                .map_or(Duration::ZERO, |pacer| pacer.gap()),
-            breaker: engine.breaker.as_ref().map(|breaker| {
-                let mut keys = breaker.keys(now);
-                keys.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-                BreakerSnapshot {
-                    state: breaker.state(breaker.shared(), now),
-                    mode: breaker.mode(),
-                    keys,
-                }
+                .map_or(Duration::ZERO, |pacing| pacing.gap()),
+            breaker: breaker.map(|(breaker, state)| BreakerSnapshot {
+                state,
+                mode: breaker.mode(),
+                keys: breaker.keys(now),
             }),
-            admission: engine.admission.as_ref().map(|admission| {
-                let load = admission.load();
-                AdmissionSnapshot {
-                    in_flight: load.in_flight,
-                    queued: load.queued,
-                    limit: load.limit,
-                    shed_below: admission.lowest_priority(),
-                }
+            admission: admission.map(|(admission, load)| AdmissionSnapshot {
+                in_flight: load.in_flight,
+                queued: load.queued,
+                limit: load.limit,
+                shed_below: admission.lowest_priority(),
             }),
             stopped,
         }

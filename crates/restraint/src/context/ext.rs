@@ -5,9 +5,9 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
+use super::InnerReports;
+use super::ambient::{self, Frame};
 use crate::Report;
-use crate::context::Below;
-use crate::context::frame::{self, Frame};
 
 /// Methods for any future that makes calls through restraint.
 pub trait CallExt: Future + Sized + sealed::Sealed {
@@ -54,7 +54,7 @@ pub trait CallExt: Future + Sized + sealed::Sealed {
             first: Some(Watched::new(self)),
             fallback: Some(fallback),
             second: None,
-            failed: Below::NOTHING,
+            failed: InnerReports::NOTHING,
         }
     }
 }
@@ -84,11 +84,11 @@ impl<F: Future> Watched<F> {
         }
     }
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<(F::Output, Below)> {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<(F::Output, InnerReports)> {
         let mut this = self.project();
         let frame = this
             .frame
-            .get_or_insert_with(|| Frame::new(frame::inherit()));
+            .get_or_insert_with(|| Frame::new(ambient::inherit()));
         let polled = frame.enter(|| {
             let output = ready!(
                 this.future
@@ -120,9 +120,9 @@ impl<F: Future> Future for Reported<F> {
     type Output = (F::Output, Report);
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (output, below) = ready!(self.project().watched.poll(cx));
-        frame::publish(below);
-        Poll::Ready((output, below.report()))
+        let (output, reports) = ready!(self.project().watched.poll(cx));
+        ambient::publish(reports);
+        Poll::Ready((output, reports.report()))
     }
 }
 
@@ -136,7 +136,7 @@ pin_project! {
         fallback: Option<F>,
         #[pin]
         second: Option<B>,
-        failed: Below,
+        failed: InnerReports,
     }
 }
 
@@ -151,13 +151,13 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(first) = this.first.as_mut().as_pin_mut() {
-            let (result, below) = ready!(first.poll(cx));
+            let (result, reports) = ready!(first.poll(cx));
             this.first.set(None);
             let Err(error) = result else {
-                frame::publish(below);
+                ambient::publish(reports);
                 return Poll::Ready(result);
             };
-            *this.failed = below;
+            *this.failed = reports;
             this.second
                 .set(this.fallback.take().map(|fallback| fallback(error)));
         }
@@ -168,7 +168,7 @@ where
                 .poll(cx)
         );
         if result.is_err() {
-            frame::publish(*this.failed);
+            ambient::publish(*this.failed);
         }
         Poll::Ready(result)
     }

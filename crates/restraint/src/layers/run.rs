@@ -1,3 +1,5 @@
+//! Running a closure through a [`Dependency`].
+
 use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -7,59 +9,15 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use restraint_core::Outcome;
 
-use crate::context::handoff;
+use super::dependency::Dependency;
+use crate::context::nesting;
 use crate::engine::{Call, Dispatch, Engine, Exchange};
-use crate::policy::Policy;
-use crate::{Attempt, BoxError, Builder, CallOptions, Error, Guarded};
-
-/// Something that you call, with its deadline, retries, budget, breaker and admission limits.
-///
-/// It is the five layers in one future. Clones are cheap and share one state, so make one for each
-/// thing that can fail by itself, and keep it.
-///
-/// ```
-/// use std::time::Duration;
-/// use restraint::{Class, Dependency, Error};
-///
-/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), restraint::BoxError> {
-/// let stock = Dependency::builder("stock").deadline(Duration::from_secs(2)).build()?;
-/// let count = stock
-///     .run(|attempt| async move {
-///         if attempt.number() == 1 { Err(Error::new(Class::Transient, "busy")) } else { Ok(7) }
-///     })
-///     .await?;
-/// assert_eq!(count, 7);
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug)]
-pub struct Dependency {
-    pub(crate) engine: Arc<Engine>,
-}
+use crate::{Attempt, BoxError, CallOptions, Error};
 
 /// An attempt that borrows what [`Dependency::run_with`] lends it.
 pub type Lent<'a, T, E> = Pin<Box<dyn Future<Output = Result<T, E>> + Send + 'a>>;
 
 impl Dependency {
-    /// Starts from the default [`Policy`]. The name appears in errors, logs and metrics.
-    pub fn builder(name: impl AsRef<str>) -> Builder<Self> {
-        Builder::new().name(name)
-    }
-
-    /// Its name.
-    pub fn name(&self) -> &str {
-        self.engine.name()
-    }
-
-    /// Its settings.
-    pub fn policy(&self) -> &Policy {
-        &self.engine.policy
-    }
-
-    /// Guards a tower service whose requests are `Clone`.
-    pub fn service<S>(&self, inner: S) -> Guarded<S> {
-        Guarded::new(Arc::clone(&self.engine), inner)
-    }
-
     /// Runs an async operation, calling the closure once for each attempt.
     ///
     /// An error is retried if a classifier or [`Error::new`] calls it transient or throttled.
@@ -158,7 +116,7 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // To a layer around it this is further work, as the call of another layer would be.
-        handoff::note_layer_called();
+        nesting::note_layer_called();
         self.project().call.poll(cx)
     }
 }
@@ -197,7 +155,7 @@ where
     fn send(&mut self, dispatch: &Dispatch<'_>) -> Fut {
         let future = (self.operation)(dispatch.attempt);
         // The closure may build a layer's future and still do other work before awaiting it.
-        handoff::forget_layer_called();
+        nesting::forget_layer_called();
         future
     }
 

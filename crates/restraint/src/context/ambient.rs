@@ -1,5 +1,13 @@
-//! The ambient context: a thread-local that each layer swaps its own frame into around every poll
-//! of what it wraps. That costs half of what a tokio task-local does, and nothing is allocated.
+//! The ambient context: how a call finds its request's context without being handed it.
+//!
+//! A [`Frame`] is a context, with room for the reports of the calls that are made in it. Its owner
+//! swaps it into a thread-local just before polling what it wraps, and swaps it out just after. So
+//! the thread-local always holds the frame of the code that is running, whichever thread that is
+//! on. A call reads it with [`inherit`] when it starts, and writes to it with [`publish`] when it
+//! ends. This costs half of what a tokio task-local does, and allocates nothing.
+//!
+//! A context that is taken to another task can't reach the frame. [`share`] therefore gives the
+//! frame a *mailbox* behind a lock, which the context carries along.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -8,19 +16,19 @@ use std::task::Waker;
 
 use restraint_core::Moment;
 
-use super::{Below, Context, Marks, Node};
-use crate::lock;
+use super::{Context, Flags, InnerReports, Node};
+use crate::sync::lock;
 
 /// The installed [`Frame`], a cell for each field, so that reading one needs no borrow check.
 /// Both keep one order, which lets the compiler swap two fields at a time.
 #[repr(C)]
 struct Current {
-    marks: Cell<Marks>,
+    flags: Cell<Flags>,
     deadline: Cell<Moment>,
     /// The outermost frame never owns a node, so no destructor is needed. Without one, reaching
     /// the frame takes no check and works even while the thread is being torn down.
     node: ManuallyDrop<Cell<Option<Arc<Node>>>>,
-    below: Cell<Below>,
+    reports: Cell<InnerReports>,
     promise: Cell<(usize, Moment)>,
     mailbox: Cell<Mailbox>,
 }
@@ -29,9 +37,9 @@ thread_local! {
     static CURRENT: Current = const {
         Current {
             deadline: Cell::new(Moment::NEVER),
-            marks: Cell::new(Marks::NONE),
+            flags: Cell::new(Flags::NONE),
             node: ManuallyDrop::new(Cell::new(None)),
-            below: Cell::new(Below::NOTHING),
+            reports: Cell::new(InnerReports::NOTHING),
             promise: Cell::new(NO_PROMISE),
             mailbox: Cell::new(Mailbox::Unwanted),
         }
@@ -44,7 +52,7 @@ const NO_PROMISE: (usize, Moment) = (0, Moment::NEVER);
 #[repr(C)]
 pub(crate) struct Frame {
     pub(crate) context: Context,
-    below: Below,
+    reports: InnerReports,
     /// The frame's owner will wake this waker by this time, so those inside need no later timer.
     promise: (usize, Moment),
     mailbox: Mailbox,
@@ -67,7 +75,7 @@ impl Frame {
     pub(crate) const fn new(context: Context) -> Self {
         Self {
             context,
-            below: Below::NOTHING,
+            reports: InnerReports::NOTHING,
             promise: NO_PROMISE,
             mailbox: Mailbox::Absent,
         }
@@ -86,13 +94,15 @@ impl Frame {
         self.mailbox = Mailbox::Own;
     }
 
+    /// Tells the calls inside that `waker` will be woken by this moment. If the owner then waits
+    /// for longer, it must poll them again first.
     #[inline(always)]
-    pub(crate) fn promise(&mut self, waker: &Waker, by: Moment) {
+    pub(crate) fn promise_wake(&mut self, waker: &Waker, by: Moment) {
         self.promise = (waker.data().addr(), by);
     }
 
-    pub(crate) fn with_reports(self, below: Below) -> Self {
-        Self { below, ..self }
+    pub(crate) fn with_reports(self, reports: InnerReports) -> Self {
+        Self { reports, ..self }
     }
 
     /// Makes this frame the ambient one until the guard is dropped.
@@ -112,20 +122,20 @@ impl Frame {
 
     /// What the calls inside have reported.
     #[inline(always)]
-    pub(crate) fn collect(&self) -> Below {
+    pub(crate) fn collect(&self) -> InnerReports {
         if self.mailbox == Mailbox::Own {
             self.collect_with_mail()
         } else {
-            self.below
+            self.reports
         }
     }
 
-    fn collect_with_mail(&self) -> Below {
-        let mut below = self.below;
+    fn collect_with_mail(&self) -> InnerReports {
+        let mut reports = self.reports;
         if let Some(mailbox) = self.context.mailbox() {
-            below.merge(*lock(mailbox));
+            reports.merge(*lock(mailbox));
         }
-        below
+        reports
     }
 }
 
@@ -137,16 +147,17 @@ impl Installed<'_> {
     fn swap(&mut self) {
         let Frame {
             context,
-            below,
+            reports,
             promise,
             mailbox,
         } = self.0;
         with_current(|current| {
-            context.marks = current.marks.replace(context.marks);
+            context.flags = current.flags.replace(context.flags);
             context.deadline = current.deadline.replace(context.deadline);
             let node = current.node.replace(context.node.take());
+            // What this replaces was just taken. Assigning would check that again, on every poll.
             std::mem::forget(std::mem::replace(&mut context.node, node));
-            *below = current.below.replace(*below);
+            *reports = current.reports.replace(*reports);
             *promise = current.promise.replace(*promise);
             *mailbox = current.mailbox.replace(*mailbox);
         });
@@ -175,13 +186,18 @@ fn has_node() -> bool {
     })
 }
 
+#[inline(always)]
+pub(crate) fn deadline() -> Moment {
+    with_current(|current| current.deadline.get())
+}
+
 /// The ambient context, for a call that will report through [`publish`].
 #[inline(always)]
 pub(crate) fn inherit() -> Context {
     let node = with_current(|current| current.node.take());
     let context = Context {
-        deadline: with_current(|current| current.deadline.get()),
-        marks: with_current(|current| current.marks.get()),
+        deadline: deadline(),
+        flags: with_current(|current| current.flags.get()),
         node: node.clone(),
     };
     std::mem::forget(with_current(|current| current.node.replace(node)));
@@ -194,7 +210,7 @@ pub(crate) fn share() -> Context {
         if current.mailbox.get() == Mailbox::Absent {
             current.node.set(Some(Arc::new(Node {
                 parent: current.node.take(),
-                mailbox: Some(Mutex::new(Below::NOTHING)),
+                mailbox: Some(Mutex::new(InnerReports::NOTHING)),
                 ..Node::default()
             })));
             current.mailbox.set(Mailbox::Own);
@@ -205,14 +221,13 @@ pub(crate) fn share() -> Context {
 
 /// Hands reports to the enclosing attempt or handler, and says whether there was one.
 #[inline(always)]
-pub(crate) fn publish(report: Below) -> bool {
+pub(crate) fn publish(report: InnerReports) -> bool {
     if with_current(|current| current.mailbox.get()) == Mailbox::Unwanted {
         return has_node() && inherit().post(report);
     }
-    let mut below = Below::NOTHING;
-    with_current(|current| below = current.below.get());
-    below.merge(report);
-    with_current(|current| current.below.set(below));
+    let mut reports = with_current(|current| current.reports.get());
+    reports.merge(report);
+    with_current(|current| current.reports.set(reports));
     true
 }
 

@@ -8,11 +8,13 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 use restraint_core::Outcome;
+use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::context::handoff;
+use super::dependency::Dependency;
+use crate::context::nesting;
 use crate::engine::{Call, Dispatch, Engine, Exchange, Stages};
-use crate::{BoxError, CallOptions, Dependency, Error};
+use crate::{BoxError, CallOptions, Error};
 
 /// A service inside the layer or stack `K`.
 ///
@@ -35,6 +37,29 @@ pub trait Resend<R>: Stages {
     #[inline]
     fn next(request: &mut Option<R>) -> Option<R> {
         request.take()
+    }
+}
+
+impl Dependency {
+    /// Guards a tower service whose requests are `Clone`.
+    pub fn service<S>(&self, inner: S) -> Guarded<S> {
+        Guarded::new(Arc::clone(&self.engine), inner)
+    }
+}
+
+impl<S> Layer<S> for Dependency {
+    type Service = Guarded<S, Self>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Guarded::new(Arc::clone(&self.engine), inner)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<R: Clone> Resend<R> for Dependency {
+    #[inline]
+    fn next(request: &mut Option<R>) -> Option<R> {
+        request.clone()
     }
 }
 
@@ -65,7 +90,7 @@ impl<S, K> Guarded<S, K> {
         S: Service<R> + Clone,
         K: Resend<R>,
     {
-        handoff::note_layer_called();
+        nesting::note_layer_called();
         let options = self.engine.classifiers.request(&request);
         let exchange = Plain {
             service: self.inner.clone(),

@@ -3,7 +3,7 @@ use crate::{Class, Effect, Report, Stop};
 /// The reports of the calls made inside one attempt or handler, folded into a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(align(8))]
-pub(crate) struct Below {
+pub(crate) struct InnerReports {
     attempts: u32,
     stop: Option<Stop>,
     class: Option<Class>,
@@ -11,7 +11,7 @@ pub(crate) struct Below {
     is_final: bool,
 }
 
-impl Below {
+impl InnerReports {
     pub(crate) const NOTHING: Self = Self {
         attempts: 0,
         stop: None,
@@ -50,7 +50,7 @@ impl Below {
 
     #[cold]
     fn merge_failure(&mut self, other: Self) {
-        let weight = |below: &Self| (below.stop.is_some(), below.is_final, below.attempts);
+        let weight = |reports: &Self| (reports.stop.is_some(), reports.is_final, reports.attempts);
         let (lesser, greater) = if weight(&other) > weight(self) {
             (*self, other)
         } else {
@@ -79,7 +79,7 @@ impl Below {
     }
 }
 
-impl From<Report> for Below {
+impl From<Report> for InnerReports {
     #[inline]
     fn from(report: Report) -> Self {
         Self {

@@ -6,21 +6,28 @@ use restraint_core::Moment;
 use tokio::time::Sleep;
 
 use crate::clock;
-use crate::context::frame;
+use crate::context::ambient;
+
+/// Like `Poll`, for work that has a time limit but no timer of its own.
+pub(super) enum PollUntil<T> {
+    Ready(T),
+    /// Poll again when woken, or at this moment.
+    Pending(Moment),
+}
 
 pin_project! {
     /// A call's one timer, made only when the call has to wait.
     ///
     /// It only wakes the task. Whether time is up is read from the clock, so a future that uses up
     /// tokio's cooperative budget can't hide an expiry.
-    pub(super) struct Alarm {
+    pub(super) struct Timer {
         #[pin]
         sleep: Option<Sleep>,
         at: Moment,
     }
 }
 
-impl Alarm {
+impl Timer {
     #[inline]
     pub(super) const fn new() -> Self {
         Self {
@@ -32,8 +39,7 @@ impl Alarm {
     /// Sees to it that the task is woken at `at`.
     #[inline(always)]
     pub(super) fn set(self: Pin<&mut Self>, at: Moment, cx: &mut Context<'_>) {
-        crate::context::handoff::note_pending();
-        if at != Moment::NEVER && !frame::will_wake(cx.waker(), at) {
+        if at != Moment::NEVER && !ambient::will_wake(cx.waker(), at) {
             self.arm(at, cx);
         }
     }
@@ -44,10 +50,8 @@ impl Alarm {
             this.sleep
                 .set(Some(tokio::time::sleep_until(clock::instant(at))));
         }
-        if this
-            .sleep
-            .as_pin_mut()
-            .is_some_and(|sleep| sleep.poll(cx).is_ready())
+        if let Some(sleep) = this.sleep.as_pin_mut()
+            && sleep.poll(cx).is_ready()
         {
             cx.waker().wake_by_ref();
         }

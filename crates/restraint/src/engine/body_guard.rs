@@ -1,0 +1,186 @@
+//! What a streaming response keeps of its call: the deadline and the attempt's permits.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use restraint_core::{Health, Moment, Outcome};
+use tokio::task::AbortHandle;
+use tokio::time::Sleep;
+
+use super::permits::Permits;
+use super::stage::AnyStages;
+use super::{Engine, steps};
+use crate::context::{Cancelled, Context};
+use crate::error::{Error, Origin};
+use crate::sync::lock;
+use crate::{Class, Report, Stop, clock};
+
+/// Dropping it counts as a success: the response had begun well, and its reader left.
+pub(crate) struct BodyGuard {
+    shared: Arc<Shared>,
+    timer: Option<Pin<Box<Sleep>>>,
+    cancelled: Option<Cancelled>,
+    watchdog: Option<AbortHandle>,
+}
+
+/// What the guard shares with its watchdog.
+struct Shared {
+    engine: Arc<Engine>,
+    context: Context,
+    report: Report,
+    /// Taken by whichever comes first: the body's end, its drop, or the deadline.
+    permits: Mutex<Option<Permits>>,
+}
+
+impl BodyGuard {
+    /// A response that is a failure has no `permits`, since its attempt has been settled.
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        context: Context,
+        report: Report,
+        permits: Option<Permits>,
+    ) -> Self {
+        let has_permit = permits.as_ref().is_some_and(Permits::has_permit);
+        let shared = Arc::new(Shared {
+            engine,
+            context,
+            report,
+            permits: Mutex::new(permits),
+        });
+        // Nobody polls a body that its reader has stopped reading, so only a task can free it.
+        let deadline = shared.context.deadline().filter(|_| has_permit);
+        let watchdog = deadline.map(|deadline| {
+            let shared = Arc::clone(&shared);
+            let expire = async move {
+                tokio::time::sleep_until(deadline).await;
+                shared.succeed();
+            };
+            tokio::spawn(expire).abort_handle()
+        });
+        Self {
+            cancelled: shared.context.cancelled(),
+            shared,
+            timer: None,
+            watchdog,
+        }
+    }
+
+    /// The error that ends the body, if its deadline has passed or it has been cancelled.
+    /// `is_waiting` says that the body has nothing yet, so that the task must be woken for either.
+    pub(crate) fn poll_interrupted(
+        &mut self,
+        is_waiting: bool,
+        cx: &mut std::task::Context<'_>,
+    ) -> Poll<Error> {
+        if let Some(cancelled) = &mut self.cancelled
+            && cancelled.poll(cx).is_ready()
+        {
+            return Poll::Ready(self.error(Stop::Cancelled));
+        }
+        let deadline = self.shared.context.deadline;
+        if deadline == Moment::NEVER {
+            return Poll::Pending;
+        }
+        let is_late =
+            clock::now() >= deadline || (is_waiting && self.poll_timer(deadline, cx).is_ready());
+        if !is_late {
+            return Poll::Pending;
+        }
+        if is_waiting {
+            self.break_off();
+        }
+        Poll::Ready(self.error(Stop::Deadline))
+    }
+
+    fn poll_timer(&mut self, at: Moment, cx: &mut std::task::Context<'_>) -> Poll<()> {
+        let sleep = || Box::pin(tokio::time::sleep_until(clock::instant(at)));
+        self.timer.get_or_insert_with(sleep).as_mut().poll(cx)
+    }
+
+    /// The context of the attempt, for a body that makes calls of its own.
+    pub(crate) fn context(&self) -> &Context {
+        &self.shared.context
+    }
+
+    /// Settles a response that broke off, which is also how a server ends one whose time is up.
+    pub(crate) fn break_off(&self) {
+        self.fail(&Outcome {
+            stop: Some(Stop::Deadline),
+            ..Outcome::failure(Class::Transient)
+        });
+    }
+
+    /// Settles a response whose trailers tell of a failure.
+    pub(crate) fn fail(&self, failure: &Outcome) {
+        let Shared {
+            engine, context, ..
+        } = &*self.shared;
+        let Some(mut permits) = lock(&self.shared.permits).take() else {
+            return;
+        };
+        let now = clock::now();
+        let mut health = failure.health;
+        if health == Health::Failed && failure.stop == Some(Stop::Deadline) {
+            let (is_own, median) = (context.flags.own_deadline, engine.latency.median());
+            health =
+                match Health::of_timeout(permits.started, context.deadline, now, is_own, median) {
+                    // A caller whose deadline is too short for a long body says nothing of the server.
+                    Health::Interrupted => Health::Healthy,
+                    health => health,
+                };
+        }
+        permits.release::<AnyStages>(engine, health, now);
+    }
+
+    fn error(&self, stop: Stop) -> Error {
+        let report = self.shared.report;
+        Error::reported(
+            Report::failure(report.attempts(), stop, Class::Transient, report.effect()),
+            Origin::of(&Outcome::failure(Class::Transient)),
+            self.shared.engine.name.clone(),
+            None,
+        )
+    }
+}
+
+#[cfg(feature = "grpc")]
+impl BodyGuard {
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.shared.engine
+    }
+
+    /// The report as it stood when the response began.
+    pub(crate) fn report(&self) -> Report {
+        self.shared.report
+    }
+
+    /// What has been reported to a server's request by the calls that its body made.
+    pub(crate) fn inner_report(&self) -> Option<Report> {
+        let reports = *lock(self.shared.context.mailbox()?);
+        (!reports.is_nothing()).then(|| reports.report())
+    }
+}
+
+impl Shared {
+    fn succeed(&self) {
+        let permits = lock(&self.permits).take();
+        if let Some(mut permits) = permits {
+            steps::settle_success::<AnyStages>(
+                &self.engine,
+                &mut permits,
+                &self.context,
+                clock::now(),
+            );
+        }
+    }
+}
+
+impl Drop for BodyGuard {
+    fn drop(&mut self) {
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.abort();
+        }
+        self.shared.succeed();
+    }
+}

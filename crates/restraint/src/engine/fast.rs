@@ -1,0 +1,293 @@
+//! The fast path: a first attempt that is let through at once, and succeeds.
+//!
+//! It keeps only what that needs and allocates nothing. It also ends a call that is refused at
+//! once, so that shedding is cheap. Anything else is a [`Handover`] to the slow path.
+
+use std::hint::cold_path;
+use std::pin::Pin;
+use std::task::Poll;
+
+use restraint_core::retry::Ledger;
+use restraint_core::{Moment, Outcome};
+use tracing::Span;
+
+use super::permits::Permits;
+use super::stage::{Blocked, Candidate, DeadlineStage, PacingStage, Refusal};
+use super::state::CallState;
+use super::steps::{self, InFlight};
+use super::{Dispatch, Engine, Exchange, Stages};
+use crate::context::ambient::{self, Frame};
+use crate::context::{Context, InnerReports, nesting};
+use crate::error::{BoxError, Error, Origin};
+use crate::telemetry::{self, Finished};
+use crate::{Report, clock};
+
+/// Set when compiling, by the tests that check that both paths keep the same rules.
+const IS_OFF: bool = option_env!("RESTRAINT_TEST_NO_FAST_PATH").is_some();
+
+pub(super) struct FastPath {
+    pub(super) inherited: Context,
+    /// The attempt starts when the call does.
+    pub(super) permits: Permits,
+    /// When the attempt is given up.
+    limit: Moment,
+    is_repeatable: bool,
+    pub(super) is_nested: bool,
+    /// What was reported from inside the attempt, once it has ended.
+    pub(super) inner_reports: InnerReports,
+    /// Only a layer that changes the context has one, from when the attempt is sent.
+    pub(super) frame: Option<Frame>,
+}
+
+/// Where the fast path stopped.
+pub(super) enum Handover<R, E> {
+    /// Before any stage: the call is hedged or paced, or owes the budget a token.
+    Unstarted,
+    /// Before any stage, because a subscriber wants its spans.
+    Traced(Span),
+    Blocked(Blocked),
+    /// It has its permits, but the service is not ready.
+    NotReady,
+    /// The service failed its readiness check.
+    Broken(BoxError),
+    /// The attempt is under way, and is late, can be cancelled, or has begun to stream.
+    Pending,
+    /// The response is a failure, is late, or has more to come.
+    Answered(R, Outcome),
+    Failed(E),
+}
+
+/// What a poll on the fast path came to.
+pub(super) enum FastPoll<R, E> {
+    Succeeded(R),
+    /// Poll again when woken, or at this moment.
+    Pending(Moment),
+    HandOver(Handover<R, E>),
+}
+
+impl FastPath {
+    #[inline(always)]
+    pub(super) fn new<K: Stages, X: Exchange>(engine: &Engine, exchange: &mut X) -> Self {
+        let carried = exchange.context();
+        let may_share_clock =
+            || carried.is_none() && engine.deadline.may_share_clock(ambient::deadline());
+        let started = match nesting::take_start() {
+            Some(start) if may_share_clock() => start,
+            _ => clock::now(),
+        };
+        let inherited = match carried {
+            Some(context) if K::SERVER => context,
+            Some(context) => context.within(ambient::inherit()),
+            None => ambient::inherit(),
+        };
+        Self {
+            inherited,
+            permits: Permits::new(started),
+            limit: Moment::NEVER,
+            is_repeatable: true,
+            is_nested: false,
+            inner_reports: InnerReports::NOTHING,
+            frame: None,
+        }
+    }
+
+    /// Takes the call through its stages, so that its attempt can be sent.
+    #[inline(always)]
+    pub(super) fn enter<K: Stages, X: Exchange>(
+        &mut self,
+        engine: &Engine,
+        exchange: &mut X,
+        cx: &mut std::task::Context<'_>,
+    ) -> Result<(), Handover<X::Response, X::Error>> {
+        let (now, context) = (self.permits.started, &self.inherited);
+        if K::RETRY
+            && telemetry::may_want_spans()
+            && let Some(span) = telemetry::call_span(engine.name(), exchange.operation())
+        {
+            return Err(Handover::Traced(span));
+        }
+        let is_paced = || engine.pacing.as_ref().is_some_and(PacingStage::is_active);
+        if IS_OFF
+            || (K::RETRY && (engine.retry.hedges || is_paced()))
+            || (K::BUDGET && !K::RETRY && context.flags.unpaid)
+        {
+            return Err(Handover::Unstarted);
+        }
+        if let Err(refusal) = DeadlineStage::check(context, context.deadline, now) {
+            return Err(Handover::Blocked(refusal.into()));
+        }
+        let candidate = Candidate {
+            context,
+            exchange: &*exchange,
+            is_retry: false,
+            latest_start: || latest_start::<K, X>(engine, exchange, context, now),
+        };
+        self.permits
+            .acquire::<K, X>(engine, &candidate, now, cx.waker())
+            .map_err(Handover::Blocked)?;
+        match exchange.poll_ready(cx) {
+            Poll::Ready(Ok(())) => {}
+            Poll::Ready(Err(error)) => return Err(Handover::Broken(error.into())),
+            Poll::Pending => return Err(Handover::NotReady),
+        }
+        self.limit = context.deadline;
+        if K::CHANGES_CONTEXT {
+            let mut call = CallState::new::<K, X>(engine, exchange, context.clone(), now);
+            let context = std::mem::take(&mut call.context);
+            let (frame, timeout) = call.begin_attempt::<K>(engine, context, false, now);
+            self.is_repeatable = call.ledger.is_repeatable();
+            self.limit = call.attempt_limit::<K>(timeout);
+            self.frame = Some(frame);
+        }
+        Ok(())
+    }
+
+    /// Polls the attempt, after sending it if this is the first poll.
+    #[inline(always)]
+    pub(super) fn poll<K: Stages, X: Exchange>(
+        &mut self,
+        is_first: bool,
+        engine: &Engine,
+        exchange: &mut X,
+        future: Pin<&mut Option<X::Future>>,
+        cx: &mut std::task::Context<'_>,
+    ) -> FastPoll<X::Response, X::Error> {
+        let (started, limit) = (self.permits.started, self.limit);
+        let frame = self.frame.as_mut().filter(|_| K::CHANGES_CONTEXT);
+        let seen = frame
+            .as_ref()
+            .map_or(&self.inherited, |frame| &frame.context);
+        let dispatch = Dispatch::new::<K>(engine, &self.inherited, seen, 1, limit, started);
+        let attempt = InFlight {
+            future,
+            frame,
+            limit,
+            is_nested: &mut self.is_nested,
+        };
+        match steps::poll_attempt(attempt, is_first.then_some(&dispatch), exchange, cx) {
+            Poll::Ready(Ok(response)) => self.answered::<K, X>(response, engine, exchange),
+            Poll::Ready(Err(error)) => {
+                cold_path();
+                self.collect_reports::<K>();
+                FastPoll::HandOver(Handover::Failed(error))
+            }
+            Poll::Pending => {
+                let is_in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
+                if is_in_time
+                    && !self.inherited.flags.cancellable
+                    && exchange.answered_at().is_none()
+                {
+                    FastPoll::Pending(limit)
+                } else {
+                    FastPoll::HandOver(Handover::Pending)
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn answered<K: Stages, X: Exchange>(
+        &mut self,
+        mut response: X::Response,
+        engine: &Engine,
+        exchange: &mut X,
+    ) -> FastPoll<X::Response, X::Error> {
+        let inner_end = self.collect_reports::<K>();
+        let now = match inner_end {
+            Some(end) if engine.deadline.may_share_clock(self.inherited.deadline) => end,
+            _ => clock::now(),
+        };
+        let outcome = exchange.judge(engine, &response);
+        if outcome.class.is_some()
+            || self.inner_reports.has_failure()
+            || now > self.limit
+            || X::is_streaming(&response)
+        {
+            cold_path();
+            return FastPoll::HandOver(Handover::Answered(response, outcome));
+        }
+
+        steps::record_outcome::<K>(engine, &self.permits, &Outcome::SUCCESS, now);
+        steps::settle_success::<K>(engine, &mut self.permits, &self.inherited, now);
+        let report = Report::success(outcome.attempts.max(self.inner_reports.attempts()));
+        exchange.annotate(&mut response, report);
+        let call = Finished {
+            report,
+            sent: 1,
+            started: self.permits.started,
+            now,
+        };
+        // With no frame in between, the inner layer's report has reached the enclosing one already.
+        if !K::CHANGES_CONTEXT && inner_end.is_some() {
+            steps::count::<K, X>(engine, exchange, &call);
+        } else {
+            steps::finish::<K, X>(engine, exchange, &self.inherited, &call);
+        }
+        FastPoll::Succeeded(response)
+    }
+
+    /// Takes in what was reported from inside an attempt that has ended. If the attempt was
+    /// nested, returns when the inner call ended.
+    #[inline(always)]
+    fn collect_reports<K: Stages>(&mut self) -> Option<Moment> {
+        if let Some(frame) = self.frame.as_ref().filter(|_| K::CHANGES_CONTEXT) {
+            self.inner_reports = frame.collect();
+        }
+        if !self.is_nested {
+            return None;
+        }
+        let end = nesting::inner_end();
+        if !K::CHANGES_CONTEXT {
+            self.inner_reports = end.reports;
+        }
+        Some(end.at)
+    }
+
+    /// Ends a call whose first attempt was refused.
+    pub(super) fn refuse<K: Stages, X: Exchange>(
+        &self,
+        engine: &Engine,
+        exchange: &X,
+        refusal: Refusal,
+    ) -> Error {
+        let report = Ledger::new(self.is_repeatable, false).give_up(refusal.stop);
+        let call = Finished {
+            report: report.with_retry_after(refusal.retry_after),
+            sent: 0,
+            started: self.permits.started,
+            now: self.permits.started,
+        };
+        steps::finish_failure::<K, X>(engine, exchange, &self.inherited, &call, &[], &|| None);
+        steps::error(engine, &call, Origin::REFUSAL, None)
+    }
+
+    /// Gives back what a dropped call holds.
+    pub(super) fn abandon(&mut self, engine: &Engine, was_sent: bool) {
+        let (started, now) = (self.permits.started, clock::now());
+        self.permits.abandon(engine, was_sent, now);
+        let mut ledger = Ledger::new(self.is_repeatable, false);
+        if was_sent {
+            ledger.dispatch();
+        }
+        steps::dropped(engine, &self.inherited, ledger, was_sent, started, now);
+    }
+
+    /// Whether a call that has succeeded owns anything that has to be dropped.
+    #[inline(always)]
+    pub(super) fn needs_drop<K: Stages>(&self) -> bool {
+        debug_assert!(self.permits.is_empty(), "a success gives its permits back");
+        debug_assert!(K::CHANGES_CONTEXT || self.frame.is_none());
+        let frame = self.frame.as_ref().filter(|_| K::CHANGES_CONTEXT);
+        self.inherited.node.is_some() || frame.is_some_and(|frame| frame.context.node.is_some())
+    }
+}
+
+#[inline(never)]
+fn latest_start<K: Stages, X: Exchange>(
+    engine: &Engine,
+    exchange: &X,
+    inherited: &Context,
+    started: Moment,
+) -> Moment {
+    CallState::new::<K, X>(engine, exchange, inherited.clone(), started).latest_start(engine)
+}

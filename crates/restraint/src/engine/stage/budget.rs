@@ -1,0 +1,112 @@
+//! The budget stage: a retry costs a token, and successes earn them back.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, ready};
+
+use restraint_core::Moment;
+use restraint_core::budget::{Budget, Payer};
+
+use super::Refusal;
+use crate::context::Context;
+use crate::policy::{BudgetPolicy, InvalidPolicy, Policy};
+use crate::shared_budget::SharedBudget;
+use crate::sync::lock;
+use crate::{Stop, clock};
+
+const EMPTY: Refusal = Refusal::new(Stop::Budget);
+
+pub(crate) struct BudgetStage {
+    policy: BudgetPolicy,
+    budget: Arc<Budget>,
+    /// Stands in for the dependency's own bucket. Those of requests and tenants stay in `budget`.
+    shared: Option<Arc<dyn SharedBudget>>,
+}
+
+/// A question to the shared budget. It is behind a lock only so that calls stay `Sync`.
+pub(in crate::engine) struct TokenRequest(Mutex<Pin<Box<dyn Future<Output = bool> + Send>>>);
+
+impl BudgetStage {
+    /// The tokens of `previous` carry over.
+    pub(in crate::engine) fn new(
+        policy: &Policy,
+        shared: Option<Arc<dyn SharedBudget>>,
+        previous: Option<&Self>,
+    ) -> Result<Option<Self>, InvalidPolicy> {
+        let Some(policy) = policy.budget.clone() else {
+            return Ok(None);
+        };
+        if policy.fleet.is_some() && shared.is_none() {
+            return Err(InvalidPolicy::new(
+                "budget.fleet",
+                "needs a `shared_budget`, such as restraint-fleet's",
+            ));
+        }
+        let budget = match previous {
+            Some(previous) if previous.policy == policy => Arc::clone(&previous.budget),
+            Some(previous) => Arc::new(previous.budget.reconfigured(&policy, clock::now())),
+            None => Arc::new(Budget::new(&policy, clock::now())),
+        };
+        Ok(Some(Self {
+            policy,
+            budget,
+            shared,
+        }))
+    }
+
+    /// Takes the local tokens for a retry. If it returns a request, the shared budget has yet to
+    /// agree: [poll](Self::poll) it, or [refund](Self::refund) the tokens.
+    pub(in crate::engine) fn enter(
+        &self,
+        context: &Context,
+        now: Moment,
+    ) -> Result<Option<TokenRequest>, Refusal> {
+        let payer = context.payer();
+        match &self.shared {
+            None if self.budget.take(payer, now) => Ok(None),
+            Some(shared) if self.take_from(payer, now) => {
+                Ok(Some(TokenRequest(Mutex::new(shared.take(payer.purpose)))))
+            }
+            _ => Err(EMPTY),
+        }
+    }
+
+    pub(in crate::engine) fn poll(
+        request: &TokenRequest,
+        cx: &mut std::task::Context<'_>,
+    ) -> Poll<Result<(), Refusal>> {
+        let is_granted = ready!(lock(&request.0).as_mut().poll(cx));
+        Poll::Ready(if is_granted { Ok(()) } else { Err(EMPTY) })
+    }
+
+    /// Takes tokens from the request's and the tenant's buckets alone.
+    pub(crate) fn take_from(&self, payer: Payer<'_>, now: Moment) -> bool {
+        self.budget.take_from_payer(payer, now)
+    }
+
+    /// Undoes [`take_from`](Self::take_from), for a retry that the shared budget did not grant.
+    pub(crate) fn refund(&self, payer: Payer<'_>, now: Moment) {
+        self.budget.refund_payer(payer, now);
+    }
+
+    /// Credits a success.
+    #[inline(always)]
+    pub(in crate::engine) fn earn(&self, context: &Context, now: Moment) {
+        let tenant = if self.budget.has_tenants() {
+            context.tenant()
+        } else {
+            None
+        };
+        self.budget.earn(tenant, now);
+        if let Some(shared) = &self.shared {
+            shared.earn();
+        }
+    }
+
+    pub(in crate::engine) fn tokens(&self, now: Moment) -> Option<f64> {
+        match &self.shared {
+            Some(shared) => shared.tokens(),
+            None => Some(self.budget.tokens(now)),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The builder of every layer and stack. The setters of each stage are in its layer's file.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::{Config, Engine, Judges, Stages};
+use crate::policy::{InvalidPolicy, Policy};
+use crate::{CallOptions, Verdict};
+
+/// Builds the layer or stack `K`. It offers the settings that `K` acts on.
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct Builder<K: Stages> {
+    pub(crate) config: Config,
+    /// The engine whose state is kept.
+    previous: Option<Arc<Engine>>,
+    pub(crate) extra: K::Extra,
+}
+
+impl<K: Stages> Builder<K> {
+    pub(crate) fn new() -> Self {
+        Self {
+            config: Config::default(),
+            previous: None,
+            extra: K::Extra::default(),
+        }
+    }
+
+    pub(crate) fn continuing(engine: &Arc<Engine>, extra: K::Extra) -> Self {
+        Self {
+            config: engine.config(),
+            previous: Some(Arc::clone(engine)),
+            extra,
+        }
+    }
+
+    /// The name in errors, logs, metrics and snapshots.
+    pub fn name(mut self, name: impl AsRef<str>) -> Self {
+        self.config.name = Some(name.as_ref().into());
+        self
+    }
+
+    /// Replaces every setting made so far, so call it before the other setters. A single layer
+    /// takes from it only what concerns that layer.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.config.policy = policy;
+        self
+    }
+
+    /// With no deadline at all, how long a call waits for its turn or its response. 30 s by default.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.config.policy.max_wait = wait;
+        self
+    }
+
+    /// Seeds the jitter of backoffs and cooldowns, for tests that must repeat exactly.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.config.seed = Some(seed);
+        self
+    }
+
+    /// Says what is known about each request of type `R`, for services that are not HTTP.
+    pub fn describe<R: 'static>(
+        mut self,
+        describe: impl Fn(&R) -> CallOptions + Send + Sync + 'static,
+    ) -> Self {
+        self.config.classifiers.add_request(describe);
+        self
+    }
+
+    /// Checks the settings and makes the state that all clones will share.
+    pub fn build(self) -> Result<K, InvalidPolicy> {
+        let engine = Engine::new::<K>(self.config, self.previous.as_deref())?;
+        Ok(K::assemble(Arc::new(engine), self.extra))
+    }
+}
+
+/// Classifiers are asked in the order they were added. The first with an opinion wins, and the
+/// protocol's defaults come last.
+impl<K: Judges> Builder<K> {
+    /// Classifies errors of type `E`, wherever one stands in a chain of sources.
+    ///
+    /// Outside HTTP and gRPC, calling an error transient or throttled says that a repeat is safe.
+    ///
+    /// ```
+    /// use std::io::{Error, ErrorKind};
+    /// use restraint::{Class, Dependency};
+    ///
+    /// let cache = Dependency::builder("cache")
+    ///     .classify_error(|error: &Error| (error.kind() == ErrorKind::ConnectionRefused).then_some(Class::Transient))
+    ///     .build()?;
+    /// # Ok::<(), restraint::BoxError>(())
+    /// ```
+    pub fn classify_error<E, V>(
+        mut self,
+        classify: impl Fn(&E) -> Option<V> + Send + Sync + 'static,
+    ) -> Self
+    where
+        E: StdError + 'static,
+        V: Into<Verdict>,
+    {
+        self.config
+            .classifiers
+            .add_error(move |error| classify(error).map(Into::into));
+        self
+    }
+
+    /// Classifies errors whose type can't be named, such as strings.
+    pub fn classify_any_error<V: Into<Verdict>>(
+        mut self,
+        classify: impl Fn(&(dyn StdError + 'static)) -> Option<V> + Send + Sync + 'static,
+    ) -> Self {
+        self.config
+            .classifiers
+            .add_any_error(move |error| classify(error).map(Into::into));
+        self
+    }
+
+    /// Classifies a service's responses of type `R`, which otherwise count as successes.
+    /// For HTTP, `R` is `http::response::Parts`. A failed response is still returned as `Ok`.
+    ///
+    /// It is never asked about another type, nor about the value of a `run`, whose closure can
+    /// return an error instead.
+    pub fn classify_response<R, V>(
+        mut self,
+        classify: impl Fn(&R) -> Option<V> + Send + Sync + 'static,
+    ) -> Self
+    where
+        R: 'static,
+        V: Into<Verdict>,
+    {
+        self.config
+            .classifiers
+            .add_response(move |response| classify(response).map(Into::into));
+        self
+    }
+}
+
+impl<K: Stages> std::fmt::Debug for Builder<K> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder")
+            .field("kind", &K::KIND)
+            .field("name", &self.config.name)
+            .finish_non_exhaustive()
+    }
+}
