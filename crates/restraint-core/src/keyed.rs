@@ -46,7 +46,7 @@ impl<V> Deref for Slot<V> {
 }
 
 impl<V> Slot<V> {
-    fn new(value: V, now: Moment) -> Arc<Self> {
+    pub(crate) fn new(value: V, now: Moment) -> Arc<Self> {
         Arc::new(Self {
             value,
             used: AtomicU64::new(now.as_nanos()),

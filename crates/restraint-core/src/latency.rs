@@ -38,12 +38,14 @@ impl Default for Latency {
 }
 
 impl Latency {
-    /// Notes an attempt that was answered.
+    /// Notes an attempt that was answered, and says whether it was taken as a sample.
     #[inline]
-    pub fn record(&self, started: Moment, now: Moment) {
-        if now.as_nanos() >= self.next_sample.load(Relaxed) {
+    pub fn record(&self, started: Moment, now: Moment) -> bool {
+        let is_due = now.as_nanos() >= self.next_sample.load(Relaxed);
+        if is_due {
             self.sample(now.since(started), now);
         }
+        is_due
     }
 
     #[cold]

@@ -14,6 +14,7 @@ pub mod admission;
 pub mod breaker;
 pub mod budget;
 mod keyed;
+pub mod kind;
 mod latency;
 #[cfg(feature = "loops")]
 pub mod loops;

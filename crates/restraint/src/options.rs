@@ -46,4 +46,8 @@ impl CallOptions {
         self.streaming = Some(streaming);
         self
     }
+
+    pub(crate) fn operation_name(&self) -> Option<&str> {
+        self.operation.as_deref()
+    }
 }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
+use restraint_core::kind::Kind;
 use restraint_core::{Health, Moment, Outcome};
 use tokio::task::AbortHandle;
 use tokio::time::Sleep;
@@ -30,7 +31,7 @@ struct Shared {
     context: Context,
     report: Report,
     /// Taken by whichever comes first: the body's end, its drop, or the deadline.
-    permits: Mutex<Option<Permits>>,
+    permits: Mutex<Option<(Permits, Kind)>>,
 }
 
 impl BodyGuard {
@@ -39,9 +40,11 @@ impl BodyGuard {
         engine: Arc<Engine>,
         context: Context,
         report: Report,
-        permits: Option<Permits>,
+        permits: Option<(Permits, Kind)>,
     ) -> Self {
-        let has_permit = permits.as_ref().is_some_and(Permits::has_permit);
+        let has_permit = permits
+            .as_ref()
+            .is_some_and(|(permits, _)| permits.has_permit());
         let shared = Arc::new(Shared {
             engine,
             context,
@@ -116,7 +119,7 @@ impl BodyGuard {
         let Shared {
             engine, context, ..
         } = &*self.shared;
-        let Some(mut permits) = lock(&self.shared.permits).take() else {
+        let Some((mut permits, kind)) = lock(&self.shared.permits).take() else {
             return;
         };
         let now = clock::now();
@@ -130,7 +133,7 @@ impl BodyGuard {
                     health => health,
                 };
         }
-        permits.release::<AnyStages>(engine, health, now);
+        permits.release::<AnyStages>(engine, &kind, health, now);
     }
 
     fn error(&self, stop: Stop) -> Error {
@@ -165,9 +168,10 @@ impl BodyGuard {
 impl Shared {
     fn succeed(&self) {
         let permits = lock(&self.permits).take();
-        if let Some(mut permits) = permits {
+        if let Some((mut permits, kind)) = permits {
             steps::settle_success::<AnyStages>(
                 &self.engine,
+                &kind,
                 &mut permits,
                 &self.context,
                 clock::now(),

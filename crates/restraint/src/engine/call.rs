@@ -14,7 +14,7 @@ use super::fast::{FastPath, FastPoll, Handover};
 use super::slow::SlowPath;
 use super::stage::Blocked;
 use super::timer::{PollUntil, Timer};
-use super::{Engine, Exchange, Stages};
+use super::{Engine, Exchange, HasKind, Stages};
 use crate::context::nesting;
 use crate::error::Error;
 
@@ -23,7 +23,7 @@ pin_project! {
     ///
     /// `F` and `R` follow from `X`. They are spelt out because a projection in a field makes the
     /// compiler lose track of `Send` when the call is awaited in a handler.
-    pub(crate) struct Call<X, F, R, K> {
+    pub(crate) struct Call<X: HasKind, F, R, K> {
         engine: Arc<Engine>,
         exchange: X,
         // The attempt in flight. Hedges are pinned in boxes of their own.
@@ -36,7 +36,7 @@ pin_project! {
         stages: PhantomData<fn() -> K>,
     }
 
-    impl<X, F, R, K> PinnedDrop for Call<X, F, R, K> {
+    impl<X: HasKind, F, R, K> PinnedDrop for Call<X, F, R, K> {
         fn drop(this: Pin<&mut Self>) {
             if !matches!(*this.state, State::Over) {
                 this.abandon();
@@ -73,7 +73,7 @@ impl<F, R> State<F, R> {
     }
 }
 
-impl<X, F, R, K> Call<X, F, R, K> {
+impl<X: HasKind, F, R, K> Call<X, F, R, K> {
     /// Nothing happens before the first poll, which is also when the ambient context is read:
     /// behind a `Buffer`, `call` runs in another task.
     #[inline(always)]
@@ -104,9 +104,9 @@ impl<X, F, R, K> Call<X, F, R, K> {
             State::Fast(mut fast) => {
                 let was_sent = this.future.is_some();
                 this.future.set(None);
-                fast.abandon(this.engine, was_sent);
+                fast.abandon(this.engine, this.exchange, was_sent);
             }
-            State::Slow(mut slow) => slow.abandon(this.engine, this.future),
+            State::Slow(mut slow) => slow.abandon(this.engine, this.exchange, this.future),
             State::Over | State::Unpolled => {}
         }
     }

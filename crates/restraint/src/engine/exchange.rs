@@ -4,6 +4,7 @@ use std::error::Error as StdError;
 use std::task::Poll;
 use std::time::Duration;
 
+use restraint_core::kind::{Kind, Kinds};
 use restraint_core::{Moment, Outcome};
 use tracing::Span;
 
@@ -11,8 +12,31 @@ use super::{Engine, Stages};
 use crate::policy::Policy;
 use crate::{BoxError, CallOptions, Context, Report, clock};
 
+/// Anything that can say what kind of call it is. That takes a lookup, so ask only for failures,
+/// while a protection is active, and for a sample of successes.
+///
+/// It is apart from [`Exchange`] so that it needs no bounds, and a call that is dropped can ask.
+pub(crate) trait HasKind {
+    fn kind(&self, kinds: &Kinds, now: Moment) -> Kind;
+}
+
+impl HasKind for Kind {
+    fn kind(&self, _: &Kinds, _: Moment) -> Kind {
+        self.clone()
+    }
+}
+
+impl HasKind for Option<&CallOptions> {
+    fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
+        match self.and_then(CallOptions::operation_name) {
+            Some(operation) => kinds.of_operation(operation, now),
+            None => kinds.unnamed(),
+        }
+    }
+}
+
 /// One call in some protocol: how to send it again, stamp it, classify it and annotate it.
-pub(crate) trait Exchange {
+pub(crate) trait Exchange: HasKind {
     type Response;
     type Error: Into<BoxError>;
     type Future: Future<Output = Result<Self::Response, Self::Error>>;
@@ -33,7 +57,7 @@ pub(crate) trait Exchange {
     }
 
     fn operation(&self) -> Option<&str> {
-        self.options()?.operation.as_deref()
+        self.options()?.operation_name()
     }
 
     fn host(&self) -> Option<&str> {

@@ -15,7 +15,7 @@ use super::permits::Permits;
 use super::stage::{Blocked, Candidate, DeadlineStage, PacingStage, Refusal};
 use super::state::CallState;
 use super::steps::{self, InFlight};
-use super::{Dispatch, Engine, Exchange, Stages};
+use super::{Dispatch, Engine, Exchange, HasKind, Stages};
 use crate::context::ambient::{self, Frame};
 use crate::context::{Context, InnerReports, nesting};
 use crate::error::{BoxError, Error, Origin};
@@ -207,8 +207,8 @@ impl FastPath {
             return FastPoll::HandOver(Handover::Answered(response, outcome));
         }
 
-        steps::record_outcome::<K>(engine, &self.permits, &Outcome::SUCCESS, now);
-        steps::settle_success::<K>(engine, &mut self.permits, &self.inherited, now);
+        steps::record_outcome::<K>(engine, exchange, &self.permits, &Outcome::SUCCESS, now);
+        steps::settle_success::<K>(engine, exchange, &mut self.permits, &self.inherited, now);
         let report = Report::success(outcome.attempts.max(self.inner_reports.attempts()));
         exchange.annotate(&mut response, report);
         let call = Finished {
@@ -262,9 +262,9 @@ impl FastPath {
     }
 
     /// Gives back what a dropped call holds.
-    pub(super) fn abandon(&mut self, engine: &Engine, was_sent: bool) {
+    pub(super) fn abandon(&mut self, engine: &Engine, call: &dyn HasKind, was_sent: bool) {
         let (started, now) = (self.permits.started, clock::now());
-        self.permits.abandon(engine, was_sent, now);
+        self.permits.abandon(engine, call, was_sent, now);
         let mut ledger = Ledger::new(self.is_repeatable, false);
         if was_sent {
             ledger.dispatch();

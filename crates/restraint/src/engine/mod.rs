@@ -64,11 +64,12 @@ use std::sync::{Arc, Mutex};
 pub(crate) use body_guard::BodyGuard;
 pub(crate) use call::Call;
 pub use exchange::Attempt;
-pub(crate) use exchange::{Dispatch, Exchange};
+pub(crate) use exchange::{Dispatch, Exchange, HasKind};
 #[cfg(feature = "http")]
 pub(crate) use exchange::{Progress, Semantics};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use restraint_core::kind::Kinds;
 use restraint_core::{Latency, Moment};
 use stage::{AdmissionStage, BreakerStage, BudgetStage, DeadlineStage, PacingStage, RetryStage};
 pub(crate) use stage::{
@@ -109,6 +110,7 @@ pub struct Engine {
     pub(crate) breaker: Option<BreakerStage>,
     pub(crate) admission: Option<AdmissionStage>,
     pub(crate) latency: Arc<Latency>,
+    pub(crate) kinds: Arc<Kinds>,
     pub(crate) telemetry: Arc<Telemetry>,
     #[cfg(feature = "http")]
     pub(crate) replay_memory: ReplayMemory,
@@ -152,6 +154,7 @@ impl Engine {
             breaker: BreakerStage::new(&policy, previous.and_then(|it| it.breaker.as_ref())),
             admission: AdmissionStage::new(&policy, previous.and_then(|it| it.admission.as_ref())),
             latency: previous.map_or_else(Arc::default, |it| Arc::clone(&it.latency)),
+            kinds: previous.map_or_else(Arc::default, |it| Arc::clone(&it.kinds)),
             telemetry,
             #[cfg(feature = "http")]
             replay_memory,

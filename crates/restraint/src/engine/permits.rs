@@ -6,7 +6,7 @@ use restraint_core::admission::{Place, Usage};
 use restraint_core::{Health, Moment};
 
 use super::stage::{AnyStages, Blocked, BreakerTicket, Candidate, Permit};
-use super::{Engine, Exchange, Stages};
+use super::{Engine, Exchange, HasKind, Stages};
 
 /// Its owner must [release](Self::release) it on every way out, drops included.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Permits {
             && let Some(breaker) = &engine.breaker
             && let Err(blocked) = breaker.enter(&mut self.ticket, candidate, now)
         {
-            return Err(self.release_for(blocked, engine, now));
+            return Err(self.release_for(blocked, engine, candidate.exchange, now));
         }
         if K::ADMISSION
             && self.permit.is_none()
@@ -54,7 +54,9 @@ impl Permits {
             match admission.enter(candidate, now, waker) {
                 Ok(permit) => self.permit = Some(permit),
                 // A probe must not sit in a queue, and the breaker may open meanwhile.
-                Err(blocked) => return Err(self.release_for(blocked, engine, now)),
+                Err(blocked) => {
+                    return Err(self.release_for(blocked, engine, candidate.exchange, now));
+                }
             }
         }
         Ok(())
@@ -77,9 +79,15 @@ impl Permits {
     }
 
     #[inline(always)]
-    fn release_for(&mut self, blocked: Blocked, engine: &Engine, now: Moment) -> Blocked {
+    fn release_for(
+        &mut self,
+        blocked: Blocked,
+        engine: &Engine,
+        call: &dyn HasKind,
+        now: Moment,
+    ) -> Blocked {
         if !self.is_empty() {
-            self.abandon(engine, false, now);
+            self.abandon(engine, call, false, now);
         }
         blocked
     }
@@ -95,7 +103,13 @@ impl Permits {
     }
 
     /// Notes that the response has begun, and gives back what must not last as long as a stream.
-    pub(super) fn begin_streaming(&mut self, engine: &Engine, answered: Moment, now: Moment) {
+    pub(super) fn begin_streaming(
+        &mut self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        answered: Moment,
+        now: Moment,
+    ) {
         if answered < self.started || self.answered.is_some() {
             return;
         }
@@ -103,36 +117,48 @@ impl Permits {
         let usage = self.usage(Health::Healthy, now);
         // A probe that streams for an hour must not keep the breaker half-open for as long.
         if self.ticket.is_probe() {
-            self.release_ticket(engine, usage, now);
+            self.release_ticket(engine, call, usage, now);
         }
         if let Some(admission) = &engine.admission
             && admission.releases_at_headers()
         {
-            self.release_permit(engine, usage, now);
+            self.release_permit(engine, call, usage, now);
         }
     }
 
     /// Gives everything back, and tells the stages how the attempt went.
     #[inline(always)]
-    pub(super) fn release<K: Stages>(&mut self, engine: &Engine, health: Health, now: Moment) {
+    pub(super) fn release<K: Stages>(
+        &mut self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        health: Health,
+        now: Moment,
+    ) {
         let usage = self.usage(health, now);
         if K::BREAKER {
-            self.release_ticket(engine, usage, now);
+            self.release_ticket(engine, call, usage, now);
         }
         if K::ADMISSION {
-            self.release_permit(engine, usage, now);
+            self.release_permit(engine, call, usage, now);
         }
     }
 
     /// Gives everything back for an attempt that will get no answer.
     #[inline(never)]
-    pub(super) fn abandon(&mut self, engine: &Engine, was_sent: bool, now: Moment) {
+    pub(super) fn abandon(
+        &mut self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        was_sent: bool,
+        now: Moment,
+    ) {
         let health = if was_sent {
             Health::Interrupted
         } else {
             Health::Untested
         };
-        self.release::<AnyStages>(engine, health, now);
+        self.release::<AnyStages>(engine, call, health, now);
     }
 
     #[inline(always)]
@@ -145,18 +171,18 @@ impl Permits {
     }
 
     #[inline(always)]
-    fn release_ticket(&mut self, engine: &Engine, usage: Usage, now: Moment) {
+    fn release_ticket(&mut self, engine: &Engine, call: &dyn HasKind, usage: Usage, now: Moment) {
         if let Some(breaker) = &engine.breaker {
-            breaker.exit(engine, &mut self.ticket, usage, now);
+            breaker.exit(engine, call, &mut self.ticket, usage, now);
         }
     }
 
     #[inline(always)]
-    fn release_permit(&mut self, engine: &Engine, usage: Usage, now: Moment) {
+    fn release_permit(&mut self, engine: &Engine, call: &dyn HasKind, usage: Usage, now: Moment) {
         if let Some(permit) = self.permit.take()
             && let Some(admission) = &engine.admission
         {
-            admission.exit(permit, usage, now);
+            admission.exit(engine, call, permit, usage, now);
         }
     }
 }

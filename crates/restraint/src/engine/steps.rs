@@ -10,7 +10,7 @@ use restraint_core::retry::Ledger;
 use restraint_core::{Health, Moment, Outcome};
 
 use super::permits::Permits;
-use super::{Dispatch, Engine, Exchange, Stages};
+use super::{Dispatch, Engine, Exchange, HasKind, Stages};
 use crate::context::ambient::{self, Frame};
 use crate::context::{Context, nesting};
 use crate::error::{BoxError, Error, Origin};
@@ -88,6 +88,7 @@ pub(super) fn poll_attempt<X: Exchange>(
 #[inline(always)]
 pub(super) fn record_outcome<K: Stages>(
     engine: &Engine,
+    call: &dyn HasKind,
     permits: &Permits,
     outcome: &Outcome,
     now: Moment,
@@ -95,7 +96,10 @@ pub(super) fn record_outcome<K: Stages>(
     let was_answered = matches!(outcome.class, None | Some(Class::Rejected));
     if was_answered && (K::RETRY || K::BREAKER || K::ADMISSION) {
         let answered = permits.answered.unwrap_or(now);
-        engine.latency.record(permits.started, answered);
+        let is_sample = engine.latency.record(permits.started, answered);
+        if is_sample && outcome.class.is_none() && (K::BREAKER || K::ADMISSION) {
+            record_usual(engine, call, permits.started, answered);
+        }
     }
     if K::RETRY
         && let Some(pacing) = &engine.pacing
@@ -104,15 +108,23 @@ pub(super) fn record_outcome<K: Stages>(
     }
 }
 
+#[cold]
+#[inline(never)]
+fn record_usual(engine: &Engine, call: &dyn HasKind, started: Moment, answered: Moment) {
+    let kind = call.kind(&engine.kinds, answered);
+    kind.record_success(started, answered);
+}
+
 /// Gives back what a successful attempt holds, and credits the budget.
 #[inline(always)]
 pub(super) fn settle_success<K: Stages>(
     engine: &Engine,
+    call: &dyn HasKind,
     permits: &mut Permits,
     context: &Context,
     now: Moment,
 ) {
-    permits.release::<K>(engine, Health::Healthy, now);
+    permits.release::<K>(engine, call, Health::Healthy, now);
     if K::BUDGET
         && let Some(budget) = &engine.budget
     {

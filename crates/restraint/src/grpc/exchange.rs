@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Uri};
 use http_body::Body;
+use restraint_core::kind::{Kind, Kinds};
 use restraint_core::{Moment, Outcome};
 use tonic::{Code, Status};
 use tower_service::Service;
@@ -21,7 +22,7 @@ use super::judge::{Judge, Opinion};
 use super::status::{self, Codes, NAMES, STATUS};
 use super::timeout::{self, TIMEOUT};
 use crate::context::ambient;
-use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, Progress, Semantics, Stages};
+use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, HasKind, Progress, Semantics, Stages};
 use crate::http::body::Reply;
 use crate::http::outgoing::Outgoing;
 use crate::http::{REPORT, RequestBody};
@@ -42,12 +43,26 @@ pub(super) struct Grpc<S, K, Up> {
 }
 
 impl<S, K, Up> Grpc<S, K, Up> {
+    /// The name that the caller gave the call, or else its service and method.
+    fn method(&self) -> &str {
+        let path = self.uri.path();
+        self.request
+            .operation()
+            .unwrap_or(path.trim_start_matches('/'))
+    }
+
     fn as_judge(&self) -> Judge {
         Judge {
             retryable: self.retryable,
             nonce: self.request.nonce,
             trust_refused_streams: self.request.trust_refused_streams,
         }
+    }
+}
+
+impl<S, K, Up> HasKind for Grpc<S, K, Up> {
+    fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
+        kinds.of_operation(self.method(), now)
     }
 }
 
@@ -96,10 +111,7 @@ where
     }
 
     fn operation(&self) -> Option<&str> {
-        let named = self
-            .options()
-            .and_then(|options| options.operation.as_deref());
-        named.or_else(|| self.uri.path().strip_prefix('/'))
+        Some(self.method())
     }
 
     fn host(&self) -> Option<&str> {

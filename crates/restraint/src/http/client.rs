@@ -9,7 +9,8 @@ use http::header::UPGRADE;
 use http::{Method, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
-use restraint_core::Outcome;
+use restraint_core::kind::{Kind, Kinds};
+use restraint_core::{Moment, Outcome};
 use tower_layer::Layer;
 use tower_service::Service;
 use tracing::Span;
@@ -21,7 +22,9 @@ use super::report_header::ReportHeader;
 use super::transport::{self, Redirected};
 use super::{RequestBody, ResponseBody, span, status};
 use crate::context::nesting;
-use crate::engine::{BodyGuard, Call, Dispatch, Engine, Exchange, Progress, Semantics, Stages};
+use crate::engine::{
+    BodyGuard, Call, Dispatch, Engine, Exchange, HasKind, Progress, Semantics, Stages,
+};
 use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
 use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Verdict};
 
@@ -237,6 +240,16 @@ struct Http<S, K> {
     request: Outgoing,
     keyed: bool,
     stages: PhantomData<fn() -> K>,
+}
+
+impl<S, K> HasKind for Http<S, K> {
+    fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
+        let head = &self.request.head;
+        match self.request.operation() {
+            Some(operation) => kinds.of_operation(operation, now),
+            None => kinds.of_request(head.method.as_str(), head.uri.path(), now),
+        }
+    }
 }
 
 impl<S, K, B> Exchange for Http<S, K>

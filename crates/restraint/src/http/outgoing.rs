@@ -68,6 +68,10 @@ impl Outgoing {
         Some(context)
     }
 
+    pub(crate) fn operation(&self) -> Option<&str> {
+        self.options.as_deref()?.operation_name()
+    }
+
     pub(crate) fn host(&self) -> Option<&str> {
         let named = self
             .options
@@ -84,7 +88,13 @@ impl Outgoing {
         let mut head = if K::RETRY {
             self.head.clone()
         } else {
-            std::mem::replace(&mut self.head, Request::new(()).into_parts().0)
+            let (mut kept, ()) = Request::new(()).into_parts();
+            if K::BREAKER || K::ADMISSION {
+                // They say what kind of call it was.
+                kept.method = self.head.method.clone();
+                kept.uri = self.head.uri.clone();
+            }
+            std::mem::replace(&mut self.head, kept)
         };
         let timeout = dispatch.deadline.remaining(dispatch.now);
         if K::LEADS {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
-use restraint_core::Outcome;
+use restraint_core::kind::{Kind, Kinds};
+use restraint_core::{Moment, Outcome};
 
 use super::dependency::Dependency;
 use crate::context::nesting;
-use crate::engine::{Call, Dispatch, Engine, Exchange};
+use crate::engine::{Call, Dispatch, Engine, Exchange, HasKind};
 use crate::{Attempt, BoxError, CallOptions, Error};
 
 /// An attempt that borrows what [`Dependency::run_with`] lends it.
@@ -127,6 +128,12 @@ struct Closure<F, Fut> {
     operation: F,
     options: CallOptions,
     future: PhantomData<fn() -> Fut>,
+}
+
+impl<F, Fut> HasKind for Closure<F, Fut> {
+    fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
+        Some(&self.options).kind(kinds, now)
+    }
 }
 
 impl<F, Fut, T, E> Exchange for Closure<F, Fut>

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
-use restraint_core::Outcome;
+use restraint_core::kind::{Kind, Kinds};
+use restraint_core::{Moment, Outcome};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::dependency::Dependency;
 use crate::context::nesting;
-use crate::engine::{Call, Dispatch, Engine, Exchange, Stages};
+use crate::engine::{Call, Dispatch, Engine, Exchange, HasKind, Stages};
 use crate::{BoxError, CallOptions, Error};
 
 /// A service inside the layer or stack `K`.
@@ -175,6 +176,12 @@ struct Plain<S, K, R> {
     request: Option<R>,
     options: Option<Box<CallOptions>>,
     stages: PhantomData<fn() -> K>,
+}
+
+impl<S, K, R> HasKind for Plain<S, K, R> {
+    fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
+        self.options.as_deref().kind(kinds, now)
+    }
 }
 
 impl<S, K, R> Exchange for Plain<S, K, R>

@@ -10,12 +10,13 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
-use restraint_core::Outcome;
+use restraint_core::kind::{Kind, Kinds};
+use restraint_core::{Moment, Outcome};
 use tower_service::Service;
 
 use super::inbound::{Inbound, Protocol};
 use crate::context::{ambient, nesting};
-use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, Semantics};
+use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, HasKind, Semantics};
 use crate::error::{find, invites_resend};
 use crate::http::body::Reply;
 use crate::http::status;
@@ -38,6 +39,16 @@ impl<S, In, E> Serving<S, In, E> {
             request: Some(request),
             inbound,
             broken: None,
+        }
+    }
+}
+
+impl<S, In, E> HasKind for Serving<S, In, E> {
+    fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
+        let options = self.inbound.options.as_deref();
+        match options.and_then(CallOptions::operation_name) {
+            Some(operation) => kinds.of_operation(operation, now),
+            None => self.inbound.target.kind(kinds, now),
         }
     }
 }

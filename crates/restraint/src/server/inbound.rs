@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use restraint_core::budget::Bucket;
 
 use super::settings::Settings;
+use super::target::Target;
 use crate::context::{InnerReports, Node};
 use crate::http::body::Reply;
 use crate::http::fields::digits;
@@ -20,6 +21,7 @@ const ENVOY_TIMEOUT: http::HeaderName =
 pub(super) struct Inbound {
     pub(super) context: Option<Context>,
     pub(super) options: Option<Box<CallOptions>>,
+    pub(super) target: Target,
     pub(super) streaming: bool,
     pub(super) upgrading: bool,
     pub(super) relay: bool,
@@ -113,6 +115,7 @@ impl Inbound {
                 .get::<CallOptions>()
                 .cloned()
                 .map(Box::new),
+            target: Target::of(request, protocol != Protocol::Http),
             streaming: settings.streaming.contain(path),
             // curl offers h2c with every cleartext request, and hyper never takes it up.
             upgrading: request.method() == Method::CONNECT

@@ -5,6 +5,7 @@ mod exchange;
 mod grpc;
 mod inbound;
 mod settings;
+mod target;
 
 use std::pin::Pin;
 use std::sync::Arc;

@@ -15,7 +15,7 @@ use crate::engine::stage::{DeadlineStage, Refusal};
 use crate::engine::state::CallState;
 use crate::engine::steps::{self, InFlight};
 use crate::engine::timer::PollUntil;
-use crate::engine::{Dispatch, Engine, Exchange, Stages};
+use crate::engine::{Dispatch, Engine, Exchange, HasKind, Stages};
 use crate::error::BoxError;
 use crate::{Stop, clock};
 
@@ -116,7 +116,8 @@ impl AttemptState {
         }
 
         if let Some(answered) = exchange.answered_at() {
-            self.permits.begin_streaming(engine, answered, *now);
+            self.permits
+                .begin_streaming(engine, &**exchange, answered, *now);
         }
         let ending = if call.context.is_cancelled() {
             Ending::Cancelled
@@ -210,18 +211,25 @@ impl AttemptState {
         &mut self,
         mut future: Pin<&mut Option<F>>,
         engine: &Engine,
+        exchange: &dyn HasKind,
         call: &CallState,
         now: Moment,
     ) {
         future.set(None);
-        self.leave(engine, call, now);
+        self.leave(engine, exchange, call, now);
         self.span = None;
     }
 
     /// Gives back what an attempt holds that will get no answer.
-    pub(super) fn leave(&mut self, engine: &Engine, call: &CallState, now: Moment) {
+    pub(super) fn leave(
+        &mut self,
+        engine: &Engine,
+        exchange: &dyn HasKind,
+        call: &CallState,
+        now: Moment,
+    ) {
         let was_sent = std::mem::replace(&mut self.phase, Phase::Idle) == Phase::Running;
         self.gate.leave(engine, call, now);
-        self.permits.abandon(engine, was_sent, now);
+        self.permits.abandon(engine, exchange, was_sent, now);
     }
 }

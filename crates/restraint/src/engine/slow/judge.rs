@@ -74,7 +74,7 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
             outcome.health = self.health_of_timeout(attempt, now);
         }
         self.call.ledger.record(outcome);
-        steps::record_outcome::<K>(self.engine, &attempt.permits, outcome, now);
+        steps::record_outcome::<K>(self.engine, self.exchange, &attempt.permits, outcome, now);
     }
 
     fn add_inner_report(

@@ -30,7 +30,7 @@ use super::fast::{FastPath, Handover};
 use super::stage::Blocked;
 use super::state::CallState;
 use super::timer::PollUntil;
-use super::{Engine, Exchange, Stages, steps};
+use super::{Engine, Exchange, HasKind, Stages, steps};
 use crate::clock;
 use crate::context::Cancelled;
 use crate::context::ambient::Frame;
@@ -149,11 +149,16 @@ impl<F, R> SlowPath<F, R> {
     }
 
     /// Gives back what a dropped call holds.
-    pub(super) fn abandon(&mut self, engine: &Engine, future: Pin<&mut Option<F>>) {
+    pub(super) fn abandon(
+        &mut self,
+        engine: &Engine,
+        exchange: &dyn HasKind,
+        future: Pin<&mut Option<F>>,
+    ) {
         let (call, now) = (&self.call, clock::now());
         let in_flight = self.attempts.main.phase == Phase::Running;
         for (attempt, future) in self.attempts.with_futures(future) {
-            attempt.abandon(future, engine, call, now);
+            attempt.abandon(future, engine, exchange, call, now);
         }
         steps::dropped(
             engine,
@@ -205,7 +210,13 @@ impl<F> Attempts<F> {
             if loser.phase == Phase::Running && loser.permits.started < winner_started {
                 retry_loop.engine.latency.record(loser.permits.started, now);
             }
-            loser.abandon(future, retry_loop.engine, retry_loop.call, now);
+            loser.abandon(
+                future,
+                retry_loop.engine,
+                retry_loop.exchange,
+                retry_loop.call,
+                now,
+            );
         }
         PollUntil::Ready(result)
     }

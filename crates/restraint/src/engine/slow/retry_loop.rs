@@ -174,7 +174,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         if now > self.call.cutoff.at && self.is_out_of_time(attempt, now) {
             attempt
                 .permits
-                .release::<K>(self.engine, Health::Healthy, now);
+                .release::<K>(self.engine, self.exchange, Health::Healthy, now);
             let report = if K::RETRY {
                 self.call.ledger.give_up(Stop::Deadline)
             } else {
@@ -191,7 +191,13 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         if X::is_streaming(&response) {
             self.guard_body(Some(attempt), &mut response, report, now);
         } else {
-            steps::settle_success::<K>(self.engine, &mut attempt.permits, &self.call.context, now);
+            steps::settle_success::<K>(
+                self.engine,
+                self.exchange,
+                &mut attempt.permits,
+                &self.call.context,
+                now,
+            );
         }
         self.exchange.annotate(&mut response, report);
         let call = self.end_span(report, now);
@@ -207,7 +213,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
     ) -> Flow<X::Response> {
         attempt
             .permits
-            .release::<K>(self.engine, failure.outcome.health, now);
+            .release::<K>(self.engine, self.exchange, failure.outcome.health, now);
         let interrupted = if self.call.context.is_cancelled() {
             Some(Stop::Cancelled)
         } else if now >= self.call.cutoff.once_sent::<K>() && self.is_out_of_time(attempt, now) {
@@ -294,7 +300,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         is_race: bool,
         now: Moment,
     ) -> Flow<X::Response> {
-        attempt.leave(self.engine, self.call, now);
+        attempt.leave(self.engine, self.exchange, self.call, now);
         if is_race {
             return Continue(());
         }
@@ -394,10 +400,15 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
 
         let (mut context, permits) = match success {
             Some(attempt) => {
-                attempt.permits.begin_streaming(self.engine, now, now);
+                attempt
+                    .permits
+                    .begin_streaming(self.engine, self.exchange, now, now);
                 let nothing = Permits::new(attempt.permits.started);
                 let permits = std::mem::replace(&mut attempt.permits, nothing);
-                (attempt.frame.context.clone(), Some(permits))
+                (
+                    attempt.frame.context.clone(),
+                    Some((permits, self.exchange.kind(&self.engine.kinds, now))),
+                )
             }
             None => (self.call.context.clone(), None),
         };

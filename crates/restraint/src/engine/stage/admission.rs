@@ -9,6 +9,7 @@ use restraint_core::Moment;
 use restraint_core::admission::{Admission, Arrival, Load, Place, Rank, Turn, Usage};
 
 use super::{Blocked, Candidate, Refusal};
+use crate::engine::{Engine, HasKind};
 use crate::policy::{AdmissionPolicy, Policy, Release};
 use crate::{Priority, Stop};
 
@@ -92,7 +93,14 @@ impl AdmissionStage {
     }
 
     #[inline(always)]
-    pub(in crate::engine) fn exit(&self, permit: Permit, usage: Usage, now: Moment) {
+    pub(in crate::engine) fn exit(
+        &self,
+        _engine: &Engine,
+        _call: &dyn HasKind,
+        permit: Permit,
+        usage: Usage,
+        now: Moment,
+    ) {
         std::mem::forget(permit);
         self.admission.release(usage, now);
     }

@@ -10,7 +10,7 @@ use restraint_core::breaker::{Breaker, Circuit, Mark, Ticket};
 use restraint_core::{Moment, Slot};
 
 use super::{Blocked, Candidate, Refusal};
-use crate::engine::{Engine, Exchange};
+use crate::engine::{Engine, Exchange, HasKind};
 use crate::policy::{BreakerKey, BreakerPolicy, Policy, WhenOpen};
 use crate::{BreakerMode, BreakerState, Stop};
 
@@ -115,6 +115,7 @@ impl BreakerStage {
     pub(in crate::engine) fn exit(
         &self,
         engine: &Engine,
+        _call: &dyn HasKind,
         ticket: &mut BreakerTicket,
         usage: Usage,
         now: Moment,
