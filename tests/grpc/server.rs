@@ -215,7 +215,7 @@ async fn a_question_mark_gives_the_code_and_the_hint_but_no_secret() {
 #[tokio::test(start_paused = true)]
 async fn a_stream_ends_in_a_status_at_its_deadline_unless_it_is_declared() {
     let ticking = || Echo::new(|_, _| async { paced([(0, Ok("one")), (5000, Ok("two"))]) });
-    let layer = || ServerLayer::builder().deadline(secs(1));
+    let layer = || ServerLayer::builder().deadline(secs(1)).limit(8);
     let server = ticking().behind(layer());
     let mut messages = Stub::new(server.pipe())
         .watch(GET, String::new())

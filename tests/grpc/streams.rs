@@ -241,7 +241,7 @@ async fn an_unread_stream_gives_its_permit_back_at_the_deadline() {
             Echo::new(
                 move |_, _| async move { paced([(first_message, Ok("one")), (5000, Ok("two"))]) },
             );
-        let dependency = stock().deadline(ms(300)).build().unwrap();
+        let dependency = stock().deadline(ms(300)).limit(8).build().unwrap();
         let _unread = Stub::of(&dependency, server.pipe())
             .watch(GET, String::new())
             .await
@@ -264,7 +264,7 @@ async fn leaving_a_quiet_watch_ends_it_at_the_server_and_marks_nothing() {
     let breaker = restraint::policy::BreakerPolicy::default()
         .consecutive_failures(1)
         .slow_call(secs(1));
-    let dependency = stock().breaker(breaker).build().unwrap();
+    let dependency = stock().breaker(breaker).limit(8).build().unwrap();
     let stub = Stub::of(&dependency, server.pipe());
     let watch = stub.watch(GET, String::new()).await.unwrap();
     sleep(secs(60)).await;

@@ -44,7 +44,6 @@ in_both_forms!(
     a_hedge_shares_an_upload_that_is_still_coming,
     the_callers_broken_or_stalled_upload_is_not_the_dependencys_fault,
     the_wait_for_headers_does_not_count_the_upload,
-    an_attempt_timeout_beyond_max_wait_fires_on_time_during_a_stalled_upload,
     the_deadline_runs_to_the_end_of_the_body,
     cancellation_ends_a_body,
     a_streaming_call_outlives_its_own_deadline_but_not_an_inherited_one,
@@ -338,15 +337,4 @@ async fn a_retry_that_never_reads_its_upload_still_gives_up() {
         timeout(secs(3600), call).await.is_ok(),
         "still waiting after an hour"
     );
-}
-
-async fn an_attempt_timeout_beyond_max_wait_fires_on_time_during_a_stalled_upload(form: Form) {
-    let app = Router::new().fallback(async |_: Bytes| ());
-    let start = Instant::now();
-    let result = form
-        .http(Policy::default().attempt_timeout(secs(40)), app)
-        .send("POST", "/", drip(1, secs(3600), ()))
-        .await;
-    assert!(result.unwrap_err().is_timeout());
-    assert_eq!(start.elapsed(), secs(40));
 }

@@ -15,6 +15,7 @@ mod hints;
 mod retry;
 mod server;
 mod telemetry;
+mod timeouts;
 
 use std::future::{pending, ready};
 use std::task::{self, Poll};

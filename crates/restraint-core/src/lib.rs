@@ -35,6 +35,6 @@ pub use outcome::{Health, Outcome};
 pub use pacer::Pacer;
 pub use report::{Class, Effect, Priority, Report, Stop};
 pub use text::disturbs_a_line;
-pub use time::Moment;
+pub use time::{Moment, less_margin};
 pub use verdict::Verdict;
 pub use words::{UnknownWord, find_word};

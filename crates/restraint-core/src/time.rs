@@ -50,6 +50,13 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
     whole.saturating_add(duration.subsec_nanos().into())
 }
 
+/// What is left of an inherited `timeout` once 5% is set aside, at least 1 ms and at most 50.
+/// Whoever inherits it then ends in time to tell a caller who is still waiting.
+pub fn less_margin(timeout: Duration) -> Duration {
+    let margin = (timeout / 20).clamp(Duration::from_millis(1), Duration::from_millis(50));
+    timeout.saturating_sub(margin)
+}
+
 /// `duration × factor`, saturating where `Duration::mul_f64` would panic.
 pub(crate) fn scale(duration: Duration, factor: f64) -> Duration {
     Duration::from_nanos((nanos(duration) as f64 * factor) as u64)

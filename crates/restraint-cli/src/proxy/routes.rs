@@ -69,11 +69,12 @@ pub(crate) struct Route {
 impl Plan {
     /// The plan, and what each of its sockets serves.
     pub(crate) fn new(
-        settings: Settings,
+        mut settings: Settings,
         old: Option<&Self>,
         status: &Arc<admin::Status>,
     ) -> Result<(Self, Vec<SocketConfig>), BoxError> {
         let limits = settings.general.limits;
+        limit_stalls(&mut settings);
         let replay_memory = match old {
             Some(old) if old.general.limits.replay_memory == limits.replay_memory => {
                 old.replay_memory.clone()
@@ -122,6 +123,17 @@ impl Plan {
                 Arc::clone(status),
             )),
         })
+    }
+}
+
+/// Holds a silent response to `limits.stall_timeout`, wherever a policy has none of its own.
+fn limit_stalls(settings: &mut Settings) {
+    let dependencies = settings.dependencies.iter_mut().map(|it| &mut it.policy);
+    let routes = settings.listeners.iter_mut().flat_map(|it| &mut it.routes);
+    for policy in dependencies.chain(routes.map(|route| &mut route.policy)) {
+        policy
+            .stall_timeout
+            .get_or_insert(settings.general.limits.stall_timeout);
     }
 }
 

@@ -129,7 +129,11 @@ async fn a_quiet_stream_is_not_taken_for_a_slow_client() {
             tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
             (sent < 1).then(|| (Ok(Frame::data(Bytes::from("event"))), sent + 1))
         });
-        reply(200, &[], StreamBody::new(events).boxed_unsync())
+        reply(
+            200,
+            &[("content-type", "text/event-stream")],
+            StreamBody::new(events).boxed_unsync(),
+        )
     });
     let idle = "idle_timeout = '200ms'";
     for protocol in ["http1", "http2"] {
@@ -138,6 +142,18 @@ async fn a_quiet_stream_is_not_taken_for_a_slow_client() {
         let proxy = Proxy::start(&one(upstream.address, &keys)).await;
         assert_eq!(get(proxy.address(), "/").await.body, "event");
     }
+}
+
+#[tokio::test]
+async fn a_response_that_falls_silent_loses_its_permit() {
+    let upstream = Upstream::start(async |_| {
+        reply(200, &[], StreamBody::new(stream::pending()).boxed_unsync())
+    });
+    let proxy = Proxy::start(&one(upstream.address, "[limits]\nstall_timeout = '300ms'")).await;
+    let request = request(proxy.address(), "GET /", &[], full(""));
+    let response = client(false).request(request).await.unwrap();
+    assert!(response.into_body().collect().await.is_err());
+    until_in_flight(&proxy, "in_flight", 0).await;
 }
 
 #[tokio::test]

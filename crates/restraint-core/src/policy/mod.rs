@@ -31,9 +31,17 @@ settings! {
         /// wins. Unset by default.
         #[format = "format::optional_duration"]
         deadline: Option<Duration> = None => into,
-        /// The most time one attempt may take. Unset by default: the time that is left.
+        /// The longest that one attempt may wait for the dependency: for its response to begin,
+        /// not counting the caller's upload, and then for each part of the body. Unset by default.
         #[format = "format::optional_duration"]
         attempt_timeout: Option<Duration> = None => into,
+        /// With no attempt timeout, the longest silence in a response's body. Unset by default.
+        #[format = "format::optional_duration"]
+        stall_timeout: Option<Duration> = None => into,
+        /// The longest silence in a stream: a `streaming` call, `text/event-stream` or gRPC.
+        /// No other timeout counts those silences. Unset by default.
+        #[format = "format::optional_duration"]
+        stream_idle_timeout: Option<Duration> = None => into,
         /// With no deadline at all, how long a call waits for its response to begin, not counting
         /// the upload. It is never sent on. 30 s by default.
         #[format = "format::duration"]
@@ -90,6 +98,8 @@ impl Policy {
     pub fn validate(&self) -> Result<(), InvalidPolicy> {
         positive("deadline", self.deadline)?;
         positive("attempt_timeout", self.attempt_timeout)?;
+        positive("stall_timeout", self.stall_timeout)?;
+        positive("stream_idle_timeout", self.stream_idle_timeout)?;
         positive("max_wait", self.max_wait)?;
         ensure(
             self.attempts > 0,

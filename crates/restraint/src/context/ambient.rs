@@ -25,6 +25,7 @@ use crate::sync::lock;
 struct Current {
     flags: Cell<Flags>,
     deadline: Cell<Moment>,
+    body_deadline: Cell<Moment>,
     /// The outermost frame never owns a node, so no destructor is needed. Without one, reaching
     /// the frame takes no check and works even while the thread is being torn down.
     node: ManuallyDrop<Cell<Option<Arc<Node>>>>,
@@ -37,6 +38,7 @@ thread_local! {
     static CURRENT: Current = const {
         Current {
             deadline: Cell::new(Moment::NEVER),
+            body_deadline: Cell::new(Moment::NEVER),
             flags: Cell::new(Flags::NONE),
             node: ManuallyDrop::new(Cell::new(None)),
             reports: Cell::new(InnerReports::NOTHING),
@@ -154,6 +156,7 @@ impl Installed<'_> {
         with_current(|current| {
             context.flags = current.flags.replace(context.flags);
             context.deadline = current.deadline.replace(context.deadline);
+            context.body_deadline = current.body_deadline.replace(context.body_deadline);
             let node = current.node.replace(context.node.take());
             // What this replaces was just taken. Assigning would check that again, on every poll.
             std::mem::forget(std::mem::replace(&mut context.node, node));
@@ -197,6 +200,7 @@ pub(crate) fn inherit() -> Context {
     let node = with_current(|current| current.node.take());
     let context = Context {
         deadline: deadline(),
+        body_deadline: with_current(|current| current.body_deadline.get()),
         flags: with_current(|current| current.flags.get()),
         node: node.clone(),
     };

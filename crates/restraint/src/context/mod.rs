@@ -47,7 +47,11 @@ use crate::{Priority, clock};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Context {
+    /// When the wait for a response ends.
     pub(crate) deadline: Moment,
+    /// When a response's body must have ended. It is later than `deadline` only where that is an
+    /// attempt timeout, which does not count a body that keeps arriving.
+    pub(crate) body_deadline: Moment,
     pub(crate) flags: Flags,
     pub(crate) node: Option<Arc<Node>>,
 }
@@ -60,8 +64,7 @@ pub(crate) struct Flags {
     pub(crate) priority: Priority,
     /// A caller above owns retries.
     pub(crate) owned: bool,
-    /// The deadline is a layer's own setting, so outlasting it is the dependency's fault.
-    pub(crate) own_deadline: bool,
+    pub(crate) deadline_set_by: SetBy,
     /// A retry that no budget has been charged for.
     pub(crate) unpaid: bool,
     /// Part of a retry, here or at a caller.
@@ -71,12 +74,22 @@ pub(crate) struct Flags {
     pub(crate) cancellable: bool,
 }
 
+/// Whose deadline a context has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SetBy {
+    Caller,
+    /// It is a client layer's own setting, so to outlast it is the dependency's fault.
+    Dependency,
+    /// A server will cut its handler off at that moment, so the handler's calls end a little before.
+    Server,
+}
+
 impl Flags {
     const NONE: Self = Self {
         attempt: 1,
         priority: Priority::Normal,
         owned: false,
-        own_deadline: false,
+        deadline_set_by: SetBy::Caller,
         unpaid: false,
         retry: false,
         reconciling: false,
@@ -89,6 +102,7 @@ impl Context {
     pub const fn new() -> Self {
         Self {
             deadline: Moment::NEVER,
+            body_deadline: Moment::NEVER,
             flags: Flags::NONE,
             node: None,
         }
@@ -205,8 +219,9 @@ impl Context {
     pub(crate) fn until(mut self, deadline: Moment) -> Self {
         if deadline < self.deadline {
             self.deadline = deadline;
-            self.flags.own_deadline = false;
+            self.flags.deadline_set_by = SetBy::Caller;
         }
+        self.body_deadline = self.body_deadline.min(deadline);
         self
     }
 
@@ -214,8 +229,9 @@ impl Context {
     pub(crate) fn within(mut self, ambient: Self) -> Self {
         if ambient.deadline <= self.deadline {
             self.deadline = ambient.deadline;
-            self.flags.own_deadline = ambient.flags.own_deadline;
+            self.flags.deadline_set_by = ambient.flags.deadline_set_by;
         }
+        self.body_deadline = self.body_deadline.min(ambient.body_deadline);
         self.flags.attempt = ambient.flags.attempt;
         self.flags.unpaid = ambient.flags.unpaid;
         self.flags.owned |= ambient.flags.owned;

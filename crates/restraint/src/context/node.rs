@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
+use std::time::Duration;
 
 use restraint_core::budget::Bucket;
 
@@ -23,6 +24,8 @@ pub(crate) struct Node {
     pub(crate) cancellation: Option<Box<dyn Cancellation>>,
     /// Where calls in other tasks leave their reports.
     pub(crate) mailbox: Option<Mutex<InnerReports>>,
+    /// How long the caller waits once its upload has ended, if that is all that is known.
+    pub(crate) max_wait: Option<Duration>,
     /// Set by a server: whether it only forwards its requests.
     pub(crate) relay: Option<bool>,
 }
@@ -60,6 +63,11 @@ impl Context {
 
     pub(crate) fn mailbox(&self) -> Option<&Mutex<InnerReports>> {
         self.nodes().find_map(|node| node.mailbox.as_ref())
+    }
+
+    #[inline(never)]
+    pub(crate) fn max_wait(&self) -> Option<Duration> {
+        self.nodes().find_map(|node| node.max_wait)
     }
 
     /// Whether the nearest server only forwards its requests.

@@ -1,8 +1,10 @@
-//! What a streaming response keeps of its call: the deadline and the attempt's permits.
+//! What a streaming response keeps of its call: its time limits and the attempt's permits.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
+use std::time::Duration;
 
 use restraint_core::kind::Kind;
 use restraint_core::{Health, Moment, Outcome};
@@ -12,14 +14,25 @@ use tokio::time::Sleep;
 use super::permits::Permits;
 use super::stage::AnyStages;
 use super::{Engine, steps};
-use crate::context::{Cancelled, Context};
-use crate::error::{Error, Origin};
+use crate::context::{Cancelled, Context, SetBy};
+use crate::error::{BoxError, Error, Origin};
 use crate::sync::lock;
 use crate::{Class, Report, Stop, clock};
+
+thread_local! {
+    /// Set while a body that fell silent is dropped. The guards of the layers inside it, such as a
+    /// breaker's, would otherwise take that for a reader who left.
+    static IS_STALLED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Dropping it counts as a success: the response had begun well, and its reader left.
 pub(crate) struct BodyGuard {
     shared: Arc<Shared>,
+    /// The longest that the body may be silent.
+    max_silence: Option<Duration>,
+    /// Since when its reader has been waiting.
+    silent_since: Option<Moment>,
+    has_stalled: bool,
     timer: Option<Pin<Box<Sleep>>>,
     cancelled: Option<Cancelled>,
     watchdog: Option<AbortHandle>,
@@ -41,7 +54,14 @@ impl BodyGuard {
         context: Context,
         report: Report,
         permits: Option<(Permits, Kind)>,
+        is_open_ended: bool,
     ) -> Self {
+        let policy = &engine.policy;
+        let max_silence = if is_open_ended {
+            policy.stream_idle_timeout
+        } else {
+            policy.attempt_timeout.or(policy.stall_timeout)
+        };
         let has_permit = permits
             .as_ref()
             .is_some_and(|(permits, _)| permits.has_permit());
@@ -64,12 +84,16 @@ impl BodyGuard {
         Self {
             cancelled: shared.context.cancelled(),
             shared,
+            max_silence,
+            silent_since: None,
+            has_stalled: false,
             timer: None,
             watchdog,
         }
     }
 
-    /// The error that ends the body, if its deadline has passed or it has been cancelled.
+    /// The error that ends the body, if it is late, has stalled or has been cancelled. The body
+    /// must then be [cut off](Self::cut_off).
     /// `is_waiting` says that the body has nothing yet, so that the task must be woken for either.
     pub(crate) fn poll_interrupted(
         &mut self,
@@ -79,26 +103,53 @@ impl BodyGuard {
         if let Some(cancelled) = &mut self.cancelled
             && cancelled.poll(cx).is_ready()
         {
-            return Poll::Ready(self.error(Stop::Cancelled));
+            return Poll::Ready(self.error(Stop::Cancelled, None));
         }
         let deadline = self.shared.context.deadline;
-        if deadline == Moment::NEVER {
+        if deadline == Moment::NEVER && self.max_silence.is_none() {
             return Poll::Pending;
         }
-        let is_late =
-            clock::now() >= deadline || (is_waiting && self.poll_timer(deadline, cx).is_ready());
-        if !is_late {
+        let now = clock::now();
+        self.silent_since = is_waiting.then(|| self.silent_since.unwrap_or(now));
+        let stalls_at = match self.silent_since.zip(self.max_silence) {
+            Some((since, max_silence)) => since + max_silence,
+            None => Moment::NEVER,
+        };
+        let limit = deadline.min(stalls_at);
+        if now < limit && !(is_waiting && self.poll_timer(limit, cx).is_ready()) {
             return Poll::Pending;
+        }
+        if stalls_at < deadline {
+            self.has_stalled = true;
+            self.fail(&Outcome::failure(Class::Transient));
+            let cause = "the response's body fell silent".into();
+            return Poll::Ready(self.error(Stop::Deadline, Some(cause)));
         }
         if is_waiting {
             self.break_off();
         }
-        Poll::Ready(self.error(Stop::Deadline))
+        Poll::Ready(self.error(Stop::Deadline, None))
     }
 
     fn poll_timer(&mut self, at: Moment, cx: &mut std::task::Context<'_>) -> Poll<()> {
-        let sleep = || Box::pin(tokio::time::sleep_until(clock::instant(at)));
-        self.timer.get_or_insert_with(sleep).as_mut().poll(cx)
+        if at == Moment::NEVER {
+            return Poll::Pending;
+        }
+        let at = clock::instant(at);
+        let timer = self
+            .timer
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+        if timer.deadline() != at {
+            timer.as_mut().reset(at);
+        }
+        timer.as_mut().poll(cx)
+    }
+
+    /// Drops what is left of a body that is over.
+    pub(crate) fn cut_off<B>(&self, rest: &mut Option<B>) {
+        let before = IS_STALLED.replace(self.has_stalled);
+        *rest = None;
+        IS_STALLED.set(before);
     }
 
     /// The context of the attempt, for a body that makes calls of its own.
@@ -125,7 +176,8 @@ impl BodyGuard {
         let now = clock::now();
         let mut health = failure.health;
         if health == Health::Failed && failure.stop == Some(Stop::Deadline) {
-            let (is_own, median) = (context.flags.own_deadline, engine.latency.median());
+            let is_own = context.flags.deadline_set_by == SetBy::Dependency;
+            let median = engine.latency.median();
             health =
                 match Health::of_timeout(permits.started, context.deadline, now, is_own, median) {
                     // A caller whose deadline is too short for a long body says nothing of the server.
@@ -136,13 +188,13 @@ impl BodyGuard {
         permits.release::<AnyStages>(engine, &kind, health, now);
     }
 
-    fn error(&self, stop: Stop) -> Error {
+    fn error(&self, stop: Stop, cause: Option<BoxError>) -> Error {
         let report = self.shared.report;
         Error::reported(
             Report::failure(report.attempts(), stop, Class::Transient, report.effect()),
             Origin::of(&Outcome::failure(Class::Transient)),
             self.shared.engine.name.clone(),
-            None,
+            cause,
         )
     }
 }
@@ -184,6 +236,9 @@ impl Drop for BodyGuard {
     fn drop(&mut self) {
         if let Some(watchdog) = &self.watchdog {
             watchdog.abort();
+        }
+        if IS_STALLED.get() {
+            self.fail(&Outcome::failure(Class::Transient));
         }
         self.shared.succeed();
     }

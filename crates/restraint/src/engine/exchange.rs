@@ -44,6 +44,10 @@ pub(crate) trait Exchange: HasKind {
     /// Whether the user's classifiers decide what is safe to repeat, there being no method to ask.
     const USER_VOUCHES: bool = false;
 
+    /// Whether an attempt timeout runs to the end of the response, as gRPC's `grpc-timeout` does.
+    #[cfg(feature = "http")]
+    const TIMEOUT_COVERS_BODY: bool = false;
+
     /// Takes the context that the request itself carries.
     fn context(&mut self) -> Option<Context> {
         None
@@ -74,6 +78,11 @@ pub(crate) trait Exchange: HasKind {
     /// Asked when an attempt fails or seems to have run out of time.
     fn progress(&self) -> Progress {
         Progress::Waiting
+    }
+
+    /// Whether the caller has yet to produce some of the request's body.
+    fn awaits_upload(&self) -> bool {
+        false
     }
 
     /// When the response began, for a protocol whose attempts go on after that.
@@ -113,6 +122,12 @@ pub(crate) trait Exchange: HasKind {
         false
     }
 
+    /// Whether the response is a stream of events, which may last and be silent for any time.
+    #[cfg(feature = "http")]
+    fn is_open_ended(_response: &Self::Response) -> bool {
+        false
+    }
+
     /// Gives a streaming response what it holds until its end.
     #[cfg(feature = "http")]
     fn attach(_response: &mut Self::Response, _guard: super::BodyGuard) {}
@@ -146,6 +161,17 @@ pub(crate) enum Progress {
     Answered,
 }
 
+impl Progress {
+    /// For an attempt with an upload, since when it has been the dependency that it waits for.
+    pub(super) fn waiting_since(self) -> Option<Moment> {
+        match self {
+            Self::Uploading(at) => Some(at),
+            Self::AwaitingCaller => Some(clock::now()),
+            Self::Waiting | Self::CallerFailed | Self::Answered => None,
+        }
+    }
+}
+
 /// One try at an operation, as given to the closure of [`Dependency::run`](crate::Dependency::run).
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt {
@@ -174,6 +200,7 @@ pub(crate) struct Dispatch<'a> {
     pub(crate) attempt: Attempt,
     /// The deadline to send on. It is later than `now`.
     pub(crate) deadline: Moment,
+    pub(crate) body_deadline: Moment,
     pub(crate) now: Moment,
     pub(crate) owned: bool,
     pub(crate) context: &'a Context,
@@ -199,6 +226,7 @@ impl<'a> Dispatch<'a> {
         Self {
             attempt: Attempt { number, limit },
             deadline: seen.deadline,
+            body_deadline: seen.body_deadline,
             now,
             owned: seen.flags.owned,
             context,

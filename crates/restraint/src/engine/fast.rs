@@ -134,7 +134,7 @@ impl FastPath {
         if K::CHANGES_CONTEXT {
             let mut call = CallState::new::<K, X>(engine, exchange, context.clone(), now);
             let context = std::mem::take(&mut call.context);
-            let (frame, timeout) = call.begin_attempt::<K>(engine, context, false, now);
+            let (frame, timeout) = call.begin_attempt::<K>(engine, exchange, context, false, now);
             self.is_repeatable = call.ledger.is_repeatable();
             self.limit = call.attempt_limit::<K>(timeout);
             self.frame = Some(frame);

@@ -215,6 +215,8 @@ fn fresh_seed() -> u64 {
 /// Switches off what `K` has no stage for.
 fn only_for<K: Stages>(mut policy: Policy) -> Policy {
     policy.deadline = policy.deadline.filter(|_| K::DEADLINE);
+    policy.stall_timeout = policy.stall_timeout.filter(|_| K::DEADLINE);
+    policy.stream_idle_timeout = policy.stream_idle_timeout.filter(|_| K::DEADLINE);
     policy.budget = policy.budget.filter(|_| K::BUDGET);
     policy.breaker = policy.breaker.filter(|_| K::BREAKER);
     policy.admission = policy.admission.filter(|_| K::ADMISSION);

@@ -107,6 +107,7 @@ impl Permits {
         &mut self,
         engine: &Engine,
         call: &dyn HasKind,
+        is_open_ended: bool,
         answered: Moment,
         now: Moment,
     ) {
@@ -120,7 +121,7 @@ impl Permits {
             self.release_ticket(engine, call, usage, now);
         }
         if let Some(admission) = &engine.admission
-            && admission.releases_at_headers()
+            && admission.releases_at_headers(is_open_ended)
         {
             self.release_permit(engine, call, usage, now);
         }

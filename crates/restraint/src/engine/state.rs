@@ -36,9 +36,8 @@ impl CallState {
     ) -> Self {
         let policy = &engine.policy;
         if K::RETRY && K::BUDGET {
-            // A whole stack answers only for its own retries and its own deadline.
+            // A whole stack answers only for its own retries.
             context.flags.unpaid = false;
-            context.flags.own_deadline = false;
         }
         let (semantics, options) = (exchange.semantics(policy), exchange.options());
         let is_repeatable = options
@@ -64,6 +63,7 @@ impl CallState {
     pub(super) fn begin_attempt<K: Stages>(
         &mut self,
         engine: &Engine,
+        exchange: &impl Exchange,
         mut context: Context,
         costs_token: bool,
         now: Moment,
@@ -71,7 +71,14 @@ impl CallState {
         self.ledger.dispatch();
         let timeout = engine.retry.attempt_timeout::<K>(now);
         if K::RETRY {
-            RetryStage::enter(&mut context, self, &engine.policy, timeout, costs_token);
+            RetryStage::enter(
+                &mut context,
+                self,
+                exchange,
+                &engine.policy,
+                timeout,
+                costs_token,
+            );
         }
         if K::BUDGET {
             context.flags.unpaid = false;

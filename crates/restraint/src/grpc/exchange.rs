@@ -77,6 +77,8 @@ where
     type Error = BoxError;
     type Future = Attempt<S::Future, B>;
 
+    const TIMEOUT_COVERS_BODY: bool = true;
+
     /// A timeout that the caller set is a deadline for the whole call.
     fn context(&mut self) -> Option<crate::Context> {
         let context = self.request.take_context();
@@ -246,6 +248,10 @@ where
     /// A failure that follows a message is judged when the caller comes to it, however soon it came.
     fn is_streaming(reply: &Reply<B>) -> bool {
         reply.body.has_data() && reply.body.trailers().and_then(status::code) != Some(Code::Ok)
+    }
+
+    fn is_open_ended(_: &Reply<B>) -> bool {
+        true
     }
 
     fn attach(reply: &mut Reply<B>, guard: BodyGuard) {

@@ -17,6 +17,9 @@ pub const CALL: HeaderName = HeaderName::from_static("restraint-call");
 pub struct CallHeader {
     /// The time left for this attempt. It is written in whole milliseconds, rounded down, never 0.
     pub timeout: Option<Duration>,
+    /// Present if `timeout` covers only the wait for the response to begin: the time left for its
+    /// body too, or `Duration::MAX` for no limit.
+    pub total: Option<Duration>,
     /// This attempt's number, from 1.
     pub attempt: Option<u32>,
     /// A random number, echoed by a report that vouches for no effect.
@@ -49,6 +52,8 @@ impl CallHeader {
         };
         match key {
             "timeout" => self.timeout = value.number().map(Duration::from_millis),
+            "total" if value.is_true() => self.total = Some(Duration::MAX),
+            "total" => self.total = value.number().map(Duration::from_millis),
             "attempt" => self.attempt = value.number().and_then(|number| number.try_into().ok()),
             "nonce" => self.nonce = value.number(),
             "owned" => self.owned = value.is_true(),
@@ -64,6 +69,11 @@ impl CallHeader {
         let mut field = Writer::new();
         if let Some(timeout) = self.timeout {
             field.number("timeout", whole_millis(timeout));
+        }
+        match self.total {
+            Some(Duration::MAX) => field.flag("total"),
+            Some(total) => field.number("total", whole_millis(total)),
+            None => {}
         }
         if let Some(attempt) = self.attempt {
             field.number("attempt", attempt.into());

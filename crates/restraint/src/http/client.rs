@@ -308,6 +308,10 @@ where
         self.request.upload.is_replayable()
     }
 
+    fn awaits_upload(&self) -> bool {
+        !self.request.upload.has_arrived()
+    }
+
     fn progress(&self) -> Progress {
         self.request.upload.progress()
     }
@@ -365,6 +369,10 @@ where
 
     fn is_streaming(reply: &Reply<B>) -> bool {
         reply.body.is_streaming()
+    }
+
+    fn is_open_ended(reply: &Reply<B>) -> bool {
+        reply.is_open_ended()
     }
 
     fn attach(reply: &mut Reply<B>, guard: BodyGuard) {

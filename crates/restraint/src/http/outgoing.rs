@@ -1,5 +1,7 @@
 //! A request on its way out: kept for the next attempt, and stamped for each.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Extensions, Request};
@@ -97,12 +99,19 @@ impl Outgoing {
             std::mem::replace(&mut self.head, kept)
         };
         let timeout = dispatch.deadline.remaining(dispatch.now);
+        let total = (dispatch.deadline < dispatch.body_deadline).then(|| {
+            dispatch
+                .body_deadline
+                .remaining(dispatch.now)
+                .unwrap_or(Duration::MAX)
+        });
         if K::LEADS {
             let trusted = Some(dispatch.context).filter(|_| dispatch.engine.policy.trusted);
             // A structured field's integers have at most 15 digits.
             self.nonce = Some(rand::random::<u64>() >> 16);
             let call = CallHeader {
                 timeout,
+                total,
                 attempt: Some(dispatch.attempt.number()),
                 nonce: self.nonce,
                 owned: dispatch.owned,
@@ -119,6 +128,7 @@ impl Outgoing {
             // The request has waited here since a layer further out stamped it.
             let call = CallHeader {
                 timeout,
+                total,
                 ..CallHeader::from_headers(&head.headers)
             };
             head.headers.insert(CALL, call.to_value());

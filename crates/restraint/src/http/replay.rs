@@ -48,6 +48,8 @@ pub(crate) struct Upload {
 struct Source {
     /// `None` once it has ended or failed.
     body: Option<Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>>,
+    /// A frame that was taken from `body` only to see if it is the last.
+    peeked: Option<Result<Frame<Bytes>, BoxError>>,
     size: SizeHint,
     /// The chunks pulled so far, or none of them once the limit has been passed.
     kept: Vec<Bytes>,
@@ -113,6 +115,7 @@ impl Upload {
                     .filter(|limit| size.lower() <= *limit as u64)
                     .unwrap_or(0),
                 body: Some(Box::pin(Boxed { body })),
+                peeked: None,
                 size,
                 kept: Vec::new(),
                 kept_bytes: 0,
@@ -160,6 +163,30 @@ impl Upload {
         })
     }
 
+    /// Whether the caller has produced all of the body, as it has if that is in memory.
+    pub(crate) fn has_arrived(&self) -> bool {
+        let Some(mut source) = self.source.as_deref().map(lock) else {
+            return true;
+        };
+        let source = &mut *source;
+        let Some(body) = &mut source.body else {
+            return true;
+        };
+        // Polling would take the place of the waker of a reader that waits.
+        if source.peeked.is_none() && source.waiting.is_empty() && source.size.exact().is_some() {
+            let mut cx = Context::from_waker(Waker::noop());
+            match body.as_mut().poll_frame(&mut cx) {
+                Poll::Ready(None) => {
+                    source.body = None;
+                    return true;
+                }
+                Poll::Ready(frame) => source.peeked = frame,
+                Poll::Pending => {}
+            }
+        }
+        body.is_end_stream()
+    }
+
     pub(crate) fn progress(&self) -> Progress {
         self.source
             .as_deref()
@@ -189,7 +216,11 @@ impl Source {
         let Some(body) = &mut self.body else {
             return Poll::Ready(None);
         };
-        let Poll::Ready(frame) = body.as_mut().poll_frame(cx) else {
+        let polled = match self.peeked.take() {
+            Some(frame) => Poll::Ready(Some(frame)),
+            None => body.as_mut().poll_frame(cx),
+        };
+        let Poll::Ready(frame) = polled else {
             self.progress = Progress::AwaitingCaller;
             self.waiting.push((reader, cx.waker().clone()));
             return Poll::Pending;

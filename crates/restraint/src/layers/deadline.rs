@@ -61,6 +61,19 @@ impl<K: HasDeadline> Builder<K> {
         self
     }
 
+    /// With no attempt timeout, the longest silence in a response's body. Unset by default.
+    pub fn stall_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.config.policy.stall_timeout = timeout.into();
+        self
+    }
+
+    /// The longest silence in a stream: a `streaming` call, `text/event-stream` or gRPC. Unset by
+    /// default, so that a stream may be silent for any time.
+    pub fn stream_idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.config.policy.stream_idle_timeout = timeout.into();
+        self
+    }
+
     /// Whether the other side is your own: a client sends its priority and tenant only then, and a
     /// server believes them only then. Off by default.
     pub fn trusted(mut self, trusted: bool) -> Self {

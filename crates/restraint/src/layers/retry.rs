@@ -60,7 +60,8 @@ impl<K: HasRetry> Builder<K> {
         self
     }
 
-    /// The most time one attempt may take. By default, the time that is left.
+    /// The longest that one attempt may wait for the dependency: for its response to begin, not
+    /// counting the caller's upload, and then for each part of the body. Unset by default.
     pub fn attempt_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
         self.config.policy.attempt_timeout = timeout.into();
         self

@@ -137,6 +137,10 @@ where
             .is_ok_and(|reply| reply.body.is_streaming())
     }
 
+    fn is_open_ended(handled: &Self::Response) -> bool {
+        handled.as_ref().is_ok_and(Reply::is_open_ended)
+    }
+
     fn attach(handled: &mut Self::Response, guard: BodyGuard) {
         if let Ok(reply) = handled {
             reply.body.attach_in_server(guard);

@@ -3,13 +3,14 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use http::header::UPGRADE;
-use http::{HeaderMap, HeaderValue, Method, Request, Response};
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Version};
 use restraint_core::budget::Bucket;
+use restraint_core::less_margin;
 
 use super::settings::Settings;
 use super::target::Target;
-use crate::context::{InnerReports, Node};
+use crate::context::{InnerReports, Node, SetBy};
 use crate::http::body::Reply;
 use crate::http::fields::digits;
 use crate::http::{CallHeader, ResponseBody, problem};
@@ -78,15 +79,30 @@ impl Inbound {
         let protocol = Protocol::read(request, &mut call);
 
         let mut context = parent.clone().unwrap_or_default();
-        if let Some(timeout) = [call.timeout, envoy_timeout(headers)]
-            .into_iter()
-            .flatten()
-            .min()
-        {
-            context = context.until(clock::now() + less_margin(timeout));
+        let mut max_wait = None;
+        if let Some(timeout) = envoy_timeout(headers).map(less_margin) {
+            // Envoy's clock starts when the upload ends, which only a call that relays it can see.
+            if has_body(request) {
+                max_wait = Some(timeout);
+            } else {
+                context = context.with_timeout(timeout);
+            }
+        }
+        if let Some(timeout) = call.timeout {
+            let now = clock::now();
+            let total = call.total.filter(|_| protocol == Protocol::Http);
+            context = context.until(now + less_margin(total.unwrap_or(timeout)));
+            context.deadline = context.deadline.min(now + less_margin(timeout));
         }
         let flags = &mut context.flags;
-        (flags.attempt, flags.unpaid, flags.own_deadline) = (1, false, false);
+        flags.attempt = 1;
+        flags.unpaid = false;
+        // A relay has no fallback to leave time for.
+        flags.deadline_set_by = if settings.relay {
+            SetBy::Caller
+        } else {
+            SetBy::Server
+        };
         flags.owned |= call.owned;
         flags.retry |= call.attempt > Some(1);
         if settings.critical.contain(path) {
@@ -105,6 +121,7 @@ impl Inbound {
                 })
                 .map(Bucket::fixed),
             mailbox: Some(Mutex::new(InnerReports::NOTHING)),
+            max_wait,
             relay: Some(settings.relay),
             ..Node::default()
         };
@@ -174,8 +191,10 @@ fn envoy_timeout(headers: &HeaderMap) -> Option<Duration> {
     (millis > 0).then(|| Duration::from_millis(millis))
 }
 
-/// An inherited deadline ends 5% early, so that the report reaches a caller who is still waiting.
-fn less_margin(timeout: Duration) -> Duration {
-    timeout
-        .saturating_sub((timeout / 20).clamp(Duration::from_millis(1), Duration::from_millis(50)))
+fn has_body<B>(request: &Request<B>) -> bool {
+    match request.headers().get(CONTENT_LENGTH) {
+        Some(length) => length != "0",
+        None if request.version() >= Version::HTTP_2 => !request.method().is_safe(),
+        None => request.headers().contains_key(TRANSFER_ENCODING),
+    }
 }

@@ -117,7 +117,7 @@ impl AttemptState {
 
         if let Some(answered) = exchange.answered_at() {
             self.permits
-                .begin_streaming(engine, &**exchange, answered, *now);
+                .begin_streaming(engine, &**exchange, true, answered, *now);
         }
         let ending = if call.context.is_cancelled() {
             Ending::Cancelled
@@ -180,8 +180,13 @@ impl AttemptState {
     fn begin<K: Stages, X: Exchange>(&mut self, retry_loop: &mut RetryLoop<'_, K, X>, now: Moment) {
         let call = &mut *retry_loop.call;
         let (context, resends) = (call.context.clone(), call.ledger.sent());
-        (self.frame, self.timeout) =
-            call.begin_attempt::<K>(retry_loop.engine, context, self.gate.costs_token, now);
+        (self.frame, self.timeout) = call.begin_attempt::<K>(
+            retry_loop.engine,
+            retry_loop.exchange,
+            context,
+            self.gate.costs_token,
+            now,
+        );
         self.phase = Phase::Running;
         self.permits.started = now;
         self.permits.answered = None;
@@ -197,11 +202,11 @@ impl AttemptState {
         engine: &Engine,
         call: &mut CallState,
     ) -> Moment {
-        engine
-            .deadline
-            .extend(&mut call.cutoff, &call.context, progress);
+        call.cutoff.extend(&call.context, progress);
         if progress == Progress::Answered && call.is_streaming {
             self.timeout = Moment::NEVER;
+        } else if let Some(since) = progress.waiting_since() {
+            self.timeout = self.timeout.max(engine.retry.attempt_timeout::<K>(since));
         }
         call.attempt_limit::<K>(self.timeout)
     }

@@ -398,11 +398,16 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         use crate::engine::BodyGuard;
         use crate::engine::permits::Permits;
 
+        let is_open_ended = self.call.streams_body || X::is_open_ended(response);
         let (mut context, permits) = match success {
             Some(attempt) => {
-                attempt
-                    .permits
-                    .begin_streaming(self.engine, self.exchange, now, now);
+                attempt.permits.begin_streaming(
+                    self.engine,
+                    self.exchange,
+                    is_open_ended,
+                    now,
+                    now,
+                );
                 let nothing = Permits::new(attempt.permits.started);
                 let permits = std::mem::replace(&mut attempt.permits, nothing);
                 (
@@ -412,10 +417,21 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             }
             None => (self.call.context.clone(), None),
         };
-        if !self.call.streams_body && !self.call.cutoff.is_max_wait {
+        if !X::TIMEOUT_COVERS_BODY && context.deadline < context.body_deadline {
+            context.deadline = context.body_deadline;
+            context.flags.deadline_set_by = self.call.context.flags.deadline_set_by;
+        }
+        let is_declined_upgrade = self.call.is_streaming && !self.call.streams_body;
+        if is_declined_upgrade && !self.call.cutoff.is_max_wait {
             context = context.until(self.call.cutoff.at);
         }
-        let guard = BodyGuard::new(Arc::clone(self.engine), context, report, permits);
+        let guard = BodyGuard::new(
+            Arc::clone(self.engine),
+            context,
+            report,
+            permits,
+            is_open_ended,
+        );
         X::attach(response, guard);
     }
 

@@ -105,9 +105,11 @@ impl AdmissionStage {
         self.admission.release(usage, now);
     }
 
-    /// Whether a streaming response gives its permit back as soon as it begins.
-    pub(in crate::engine) fn releases_at_headers(&self) -> bool {
-        self.policy.release == Release::Headers
+    /// Whether a streaming response gives its permit back as soon as it begins. Under the default
+    /// limit an open-ended one does, or idle streams would come to block every other call.
+    pub(in crate::engine) fn releases_at_headers(&self, is_open_ended: bool) -> bool {
+        let has_default_limit = self.policy.limit == AdmissionPolicy::default().limit;
+        self.policy.release == Release::Headers || (is_open_ended && has_default_limit)
     }
 
     pub(in crate::engine) fn load(&self) -> Load {

@@ -6,12 +6,12 @@
 
 use std::time::Duration;
 
-use restraint_core::Moment;
+use restraint_core::{Moment, less_margin};
 
 use super::{Refusal, Stages, nanos};
-use crate::context::Context;
+use crate::context::{Context, SetBy};
 use crate::engine::exchange::Progress;
-use crate::{Policy, Stop, clock};
+use crate::{Policy, Stop};
 
 /// Its settings, in nanoseconds.
 pub(in crate::engine) struct DeadlineStage {
@@ -30,6 +30,8 @@ pub(in crate::engine) struct Cutoff {
     pub(in crate::engine) is_own: bool,
     /// The call has no deadline, and this is only the policy's `max_wait`.
     pub(in crate::engine) is_max_wait: bool,
+    /// The length of that wait, which starts again as long as the upload goes on.
+    max_wait: u64,
 }
 
 impl DeadlineStage {
@@ -54,29 +56,55 @@ impl DeadlineStage {
         is_streaming: bool,
         now: Moment,
     ) -> Cutoff {
-        let configured = self.deadline.filter(|_| K::DEADLINE);
-        match configured.map(|deadline| now.after(deadline)) {
-            Some(deadline) if deadline < context.deadline => {
-                if !is_streaming {
-                    context.deadline = deadline;
-                    context.flags.own_deadline = !K::SERVER;
-                }
-                Cutoff {
-                    at: deadline,
-                    is_own: true,
-                    is_max_wait: false,
-                }
+        match context.flags.deadline_set_by {
+            SetBy::Server if K::LEADS => leave_margin(context, now),
+            // A whole stack answers only for its own settings.
+            SetBy::Dependency if K::RETRY && K::BUDGET => {
+                context.flags.deadline_set_by = SetBy::Caller
             }
-            None if context.deadline == Moment::NEVER => Cutoff {
-                at: now.after(self.max_wait),
-                is_own: true,
-                is_max_wait: true,
-            },
-            _ => Cutoff {
-                at: context.deadline,
-                is_own: context.flags.own_deadline,
-                is_max_wait: false,
-            },
+            _ => {}
+        }
+        let inherited = Cutoff::at(
+            context.deadline,
+            context.flags.deadline_set_by == SetBy::Dependency,
+        );
+        let Some(configured) = self.deadline.filter(|_| K::DEADLINE) else {
+            return if inherited.at == Moment::NEVER {
+                self.max_wait(context, now)
+            } else {
+                inherited
+            };
+        };
+        let configured = now.after(configured);
+        if !is_streaming {
+            context.body_deadline = context.body_deadline.min(configured);
+        }
+        if configured >= inherited.at {
+            return inherited;
+        }
+        if !is_streaming {
+            context.deadline = configured;
+            if !K::SERVER {
+                context.flags.deadline_set_by = SetBy::Dependency;
+            }
+        }
+        Cutoff::at(configured, true)
+    }
+
+    /// The cutoff of a call that has no deadline.
+    #[inline(always)]
+    fn max_wait(&self, context: &Context, now: Moment) -> Cutoff {
+        let mut max_wait = self.max_wait;
+        if context.node.is_some()
+            && let Some(callers) = context.max_wait()
+        {
+            max_wait = max_wait.min(nanos(callers));
+        }
+        Cutoff {
+            at: now.after(max_wait),
+            is_own: max_wait == self.max_wait,
+            is_max_wait: true,
+            max_wait,
         }
     }
 
@@ -96,28 +124,6 @@ impl DeadlineStage {
         }
     }
 
-    /// Moves a cutoff that was never meant to count an upload or a response's body.
-    pub(in crate::engine) fn extend(
-        &self,
-        cutoff: &mut Cutoff,
-        context: &Context,
-        progress: Progress,
-    ) {
-        match progress {
-            Progress::Answered => {
-                cutoff.at = context.deadline;
-                cutoff.is_own = context.flags.own_deadline;
-            }
-            Progress::Uploading(at) if cutoff.is_max_wait => {
-                cutoff.at = cutoff.at.max(at.after(self.max_wait));
-            }
-            Progress::AwaitingCaller if cutoff.is_max_wait => {
-                cutoff.at = clock::now().after(self.max_wait);
-            }
-            _ => {}
-        }
-    }
-
     /// Whether a call may use another layer's reading of the clock. Middleware between the two
     /// may block, so it may not when a time limit depends on the reading.
     #[inline(always)]
@@ -126,7 +132,39 @@ impl DeadlineStage {
     }
 }
 
+/// Ends a handler's call a little before its server's deadline, so that a fallback has time.
+#[inline]
+fn leave_margin(context: &mut Context, now: Moment) {
+    context.flags.deadline_set_by = SetBy::Caller;
+    let shorten = |deadline: Moment| match deadline.remaining(now) {
+        Some(left) if !left.is_zero() => now + less_margin(left).max(left / 2),
+        _ => deadline,
+    };
+    context.deadline = shorten(context.deadline);
+    context.body_deadline = shorten(context.body_deadline);
+}
+
 impl Cutoff {
+    #[inline(always)]
+    const fn at(at: Moment, is_own: bool) -> Self {
+        Self {
+            at,
+            is_own,
+            is_max_wait: false,
+            max_wait: 0,
+        }
+    }
+
+    /// Moves a cutoff that was never meant to count an upload or a response's body.
+    pub(in crate::engine) fn extend(&mut self, context: &Context, progress: Progress) {
+        if progress == Progress::Answered {
+            self.at = context.deadline;
+            self.is_own = context.flags.deadline_set_by == SetBy::Dependency;
+        } else if let Some(since) = progress.waiting_since().filter(|_| self.is_max_wait) {
+            self.at = self.at.max(since.after(self.max_wait));
+        }
+    }
+
     /// The cutoff of an attempt that has been sent. Layers that only limit or count calls leave
     /// an attempt with no deadline alone, as a server does its handler.
     #[inline(always)]

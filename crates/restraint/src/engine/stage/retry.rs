@@ -6,9 +6,9 @@ use restraint_core::retry::{Ledger, Next, Room};
 use restraint_core::{Moment, Outcome};
 
 use super::{Stages, nanos};
-use crate::context::Context;
-use crate::engine::Engine;
+use crate::context::{Context, SetBy};
 use crate::engine::state::CallState;
+use crate::engine::{Engine, Exchange};
 use crate::{Policy, Stop};
 
 pub(in crate::engine) struct RetryStage {
@@ -43,13 +43,15 @@ impl RetryStage {
     pub(in crate::engine) fn enter(
         context: &mut Context,
         call: &CallState,
+        exchange: &impl Exchange,
         policy: &Policy,
         timeout: Moment,
         costs_token: bool,
     ) {
-        if timeout < context.deadline && !call.is_streaming {
+        // The timeout of an upload moves, so those inside can't be told when it ends.
+        if timeout < context.deadline && !call.is_streaming && !exchange.awaits_upload() {
             context.deadline = timeout;
-            context.flags.own_deadline = true;
+            context.flags.deadline_set_by = SetBy::Dependency;
         }
         let number = call.ledger.sent();
         context.flags.attempt = number.try_into().unwrap_or(u8::MAX);

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use held_error::HeldError;
 use http::Response;
+use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http_body::{Body, Frame, SizeHint};
 #[cfg(feature = "grpc")]
@@ -23,7 +24,8 @@ type Polled = Option<Result<Frame<Bytes>, BoxError>>;
 /// The body of a response that has come through a client or server layer.
 ///
 /// While it streams it keeps the call's admission permit, and it ends with an
-/// [`Error`](crate::Error) when the deadline passes or the call is cancelled.
+/// [`Error`](crate::Error) when the deadline passes, the body is silent for too long, or the
+/// call is cancelled.
 pub struct ResponseBody<B> {
     /// What was already there when the headers came. Most bodies arrive whole, and need no guard.
     first: Bytes,
@@ -48,6 +50,19 @@ pub(crate) struct Reply<B> {
 }
 
 impl<B> Reply<B> {
+    /// Whether it is a stream of events or of gRPC messages.
+    pub(crate) fn is_open_ended(&self) -> bool {
+        let Some(media) = self.head.headers.get(CONTENT_TYPE) else {
+            return false;
+        };
+        ["text/event-stream", "application/grpc"]
+            .iter()
+            .any(|stream| {
+                let start = media.as_bytes().get(..stream.len());
+                start.is_some_and(|start| start.eq_ignore_ascii_case(stream.as_bytes()))
+            })
+    }
+
     pub(crate) fn into_response(self) -> Response<ResponseBody<B>> {
         Response::from_parts(self.head, self.body)
     }
@@ -168,7 +183,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
                     self.guard = self.rest.is_some().then_some(guarded);
                     return polled;
                 };
-                self.rest = None;
+                guard.cut_off(&mut self.rest);
                 error.into()
             }
         };

@@ -102,7 +102,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
                 return polled;
             }
         };
-        self.rest = None;
+        guarded.guard.cut_off(&mut self.rest);
         let last = guarded
             .ending
             .as_ref()
