@@ -11,8 +11,11 @@ use rand::{RngExt, SeedableRng};
 use crate::fault::{self, Fault};
 use crate::route::Wire;
 
-/// The most writes that a route makes beyond its share, in order to meet every fault.
+/// The most writes that a route makes beyond its share, in order to meet every fault and succeed.
 const OVERTIME: u64 = 5_000;
+
+/// Successes that each route must have. Not a share, since on a busy machine most writes time out.
+const SUCCESSES: u64 = 20;
 
 /// One connection in this many meets a fault before it is read.
 const CONNECTIONS_PER_FAULT: usize = 8;
@@ -26,6 +29,7 @@ struct Books {
     deck: Vec<Option<Fault>>,
     connections: usize,
     unmet: HashSet<Fault>,
+    successes: u64,
     /// By their numbers.
     writes: Vec<Write>,
 }
@@ -57,6 +61,7 @@ impl Ledger {
             deck: Vec::new(),
             connections: 0,
             unmet: faults.chain(Fault::OF_CONNECTIONS).collect(),
+            successes: 0,
             writes: Vec::new(),
         }))
     }
@@ -65,11 +70,12 @@ impl Ledger {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Numbers for more writes, until the route has made its share and met every fault.
+    /// Numbers for more writes, until the route has made its share and been put to the test.
     pub(crate) fn next_batch(&self, size: u64) -> Option<Range<u64>> {
         let mut books = self.books();
         let made = books.writes.len() as u64;
-        let overtime = if books.unmet.is_empty() { 0 } else { OVERTIME };
+        let is_tested = books.unmet.is_empty() && books.successes >= SUCCESSES;
+        let overtime = if is_tested { 0 } else { OVERTIME };
         let end = (books.share + overtime).min(made + size);
         (made < end).then(|| {
             books.writes.resize_with(end as usize, Write::default);
@@ -110,7 +116,9 @@ impl Ledger {
     }
 
     pub(crate) fn told(&self, write: u64, report: String) {
-        self.books().writes[write as usize].told = report;
+        let mut books = self.books();
+        books.successes += u64::from(report.contains("effect=applied"));
+        books.writes[write as usize].told = report;
     }
 
     pub(crate) fn findings(&self) -> Findings {
@@ -136,10 +144,10 @@ impl Ledger {
         if !books.unmet.is_empty() {
             found.gaps.push(format!("never met: {:?}", books.unmet));
         }
-        if found.told_applied * 10 < found.writes {
+        if books.successes < SUCCESSES {
             found
                 .gaps
-                .push("under a tenth of the writes succeeded".to_owned());
+                .push(format!("only {} writes succeeded", books.successes));
         }
         found
     }
