@@ -38,6 +38,24 @@ const COMMAND: Layout = Layout {
     state_machines: &[],
 };
 
+const LIBRARY: Layout = Layout {
+    order: &[
+        &["context"],
+        &["telemetry"],
+        &["engine"],
+        &["layers"],
+        &["http"],
+        &["grpc"],
+        &["server", "reqwest", "balance", "loops"],
+    ],
+    state_machines: &["context", "engine"],
+};
+
+#[test]
+fn the_librarys_imports_point_one_way() {
+    assert_follows("restraint/src/lib.rs", &LIBRARY);
+}
+
 #[test]
 fn the_commands_imports_point_one_way() {
     assert_follows("restraint-cli/src/main.rs", &COMMAND);

@@ -7,7 +7,7 @@ use http::{Response, StatusCode};
 use pin_project_lite::pin_project;
 use restraint_core::Outcome;
 
-use super::upstream::Visit;
+use super::upstream::InFlight;
 use crate::error::Origin;
 use crate::http::hints::Hints;
 use crate::{Class, Effect, Error, Report, Stop, Verdict, clock};
@@ -19,26 +19,26 @@ pin_project! {
         #[pin]
         attempt: Option<F>,
         // Absent where there is no choice to inform.
-        visit: Option<Visit>,
-        has_stand_in: bool,
+        in_flight: Option<InFlight>,
+        has_alternative: bool,
     }
 }
 
 impl<F> BalancerFuture<F> {
     #[inline]
-    pub(super) fn new(attempt: F, visit: Option<Visit>, has_stand_in: bool) -> Self {
+    pub(super) fn new(attempt: F, in_flight: Option<InFlight>, has_alternative: bool) -> Self {
         Self {
             attempt: Some(attempt),
-            visit,
-            has_stand_in,
+            in_flight,
+            has_alternative,
         }
     }
 
-    pub(super) fn nowhere() -> Self {
+    pub(super) fn no_upstreams() -> Self {
         Self {
             attempt: None,
-            visit: None,
-            has_stand_in: false,
+            in_flight: None,
+            has_alternative: false,
         }
     }
 }
@@ -57,8 +57,8 @@ where
             return Poll::Ready(Err(Error::new(verdict, "the balancer has no upstreams")));
         };
         let mut result = ready!(attempt.poll(cx));
-        if let Some(visit) = this.visit.take() {
-            learn(&visit, &mut result, *this.has_stand_in);
+        if let Some(in_flight) = this.in_flight.take() {
+            record_result(&in_flight, &mut result, *this.has_alternative);
         }
         Poll::Ready(result)
     }
@@ -66,22 +66,26 @@ where
 
 opaque_debug!(BalancerFuture<F>);
 
-fn learn<B>(visit: &Visit, result: &mut Result<Response<B>, Error>, has_stand_in: bool) {
+fn record_result<B>(
+    in_flight: &InFlight,
+    result: &mut Result<Response<B>, Error>,
+    has_alternative: bool,
+) {
     match result {
         Ok(response) => match response.extensions().get::<Report>().copied() {
             Some(report) if is_at_fault(report) => {
-                visit.failed(clock::now());
-                confine_hint(visit, response, report, has_stand_in);
+                in_flight.record_failure(clock::now());
+                confine_hint(in_flight, response, report, has_alternative);
             }
-            _ => visit.went_well(),
+            _ => in_flight.record_success(),
         },
         Err(error) if error.report().attempts() == 0 => {
-            if has_stand_in && error.report().stop() == Some(Stop::Breaker) {
+            if has_alternative && error.report().stop() == Some(Stop::Breaker) {
                 *error = pass_over();
             }
         }
         Err(error) if error.report().class() == Some(Class::Rejected) => {}
-        Err(_) => visit.failed(clock::now()),
+        Err(_) => in_flight.record_failure(clock::now()),
     }
 }
 
@@ -94,7 +98,12 @@ fn is_at_fault(report: Report) -> bool {
 
 /// An overloaded upstream's hint binds only that upstream. A 429's is left to bind all, since
 /// replicas tend to share a quota.
-fn confine_hint<B>(visit: &Visit, response: &mut Response<B>, report: Report, has_stand_in: bool) {
+fn confine_hint<B>(
+    in_flight: &InFlight,
+    response: &mut Response<B>,
+    report: Report,
+    has_alternative: bool,
+) {
     let is_overloaded = response.status() == StatusCode::SERVICE_UNAVAILABLE
         || matches!(report.stop(), Some(Stop::Shed | Stop::Breaker));
     let hints = Hints {
@@ -106,8 +115,8 @@ fn confine_hint<B>(visit: &Visit, response: &mut Response<B>, report: Report, ha
         && hints.should_retry() != Some(false)
         && let Some(wait) = hints.retry_after()
     {
-        visit.rest(wait, clock::now());
-        if has_stand_in {
+        in_flight.pause(wait, clock::now());
+        if has_alternative {
             let unhinted = Verdict::failure(Class::Transient);
             response.extensions_mut().insert(unhinted);
         }

@@ -39,8 +39,9 @@ use std::task::{Context, Poll};
 
 pub use future::BalancerFuture;
 use http::{Request, Response};
+use restraint_core::Moment;
 use tower_service::Service;
-use upstream::Standing;
+use upstream::Availability;
 pub use upstream::{Member, Upstream};
 
 use crate::{Error, clock};
@@ -89,28 +90,51 @@ impl<S> Balancer<S> {
         if let Some(last) = self.last.filter(|last| !self.earlier.contains(last)) {
             self.earlier.push(last);
         }
-        let (now, start) = (clock::now(), self.shared.turn.fetch_add(1, Relaxed));
-        let mut fresh = 0;
-        let ranks = (0..members.len()).map(|step| {
-            let index = (start % members.len() + step) % members.len();
-            let upstream = &members[index].upstream;
-            let (standing, tried) = (upstream.standing(now), self.earlier.contains(&index));
-            let is_unwilling = standing >= Standing::Resting;
-            fresh += usize::from(!tried && !is_unwilling);
-            // A trial is likely to fail, so a call that has failed once is spared it.
-            let standing = match standing {
-                Standing::DueTrial if self.last.is_some() => Standing::Suspect,
-                standing => standing,
-            };
-            let repeats = (tried, self.last == Some(index));
-            let rank = (is_unwilling.then_some(standing), repeats, standing);
-            ((rank, upstream.load()), index)
-        });
-        let (_, chosen) = ranks.min_by_key(|(rank, _)| *rank)?;
+        let now = clock::now();
+        let start = self.shared.turn.fetch_add(1, Relaxed) % members.len();
+        let mut untried_and_willing = 0;
+        let mut best: Option<(Rank, usize)> = None;
+        for index in (start..members.len()).chain(0..start) {
+            let rank = self.rank(index, now);
+            if !rank.was_tried && rank.refusal.is_none() {
+                untried_and_willing += 1;
+            }
+            if best.is_none_or(|(best, _)| rank < best) {
+                best = Some((rank, index));
+            }
+        }
+        let (_, chosen) = best?;
         members[chosen].upstream.note_chosen(now);
         self.last = Some(chosen);
-        Some((&members[chosen], fresh > 1))
+        Some((&members[chosen], untried_and_willing > 1))
     }
+
+    fn rank(&self, index: usize, now: Moment) -> Rank {
+        let upstream = &self.shared.members[index].upstream;
+        let availability = match upstream.availability(now) {
+            // A trial is likely to fail, so a call that has failed once is spared it.
+            Availability::DueTrial if self.last.is_some() => Availability::Suspect,
+            availability => availability,
+        };
+        Rank {
+            refusal: (availability >= Availability::Paused).then_some(availability),
+            was_tried: self.earlier.contains(&index),
+            was_tried_last: self.last == Some(index),
+            availability,
+            load: upstream.load(),
+        }
+    }
+}
+
+/// How good a choice an upstream is. The lowest wins, and the fields count in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    /// Set if it has asked to be left alone, or its breaker is open.
+    refusal: Option<Availability>,
+    was_tried: bool,
+    was_tried_last: bool,
+    availability: Availability,
+    load: u32,
 }
 
 impl<S, In, Out> Service<Request<In>> for Balancer<S>
@@ -130,12 +154,12 @@ where
         let is_alone = self.shared.members.len() == 1;
         match self.choose() {
             // A member is one of this crate's clients, and those are always ready.
-            Some((member, has_stand_in)) => BalancerFuture::new(
+            Some((member, has_alternative)) => BalancerFuture::new(
                 member.client.clone().call(request),
                 (!is_alone).then(|| member.upstream.enter()),
-                has_stand_in,
+                has_alternative,
             ),
-            None => BalancerFuture::nowhere(),
+            None => BalancerFuture::no_upstreams(),
         }
     }
 }

@@ -17,18 +17,18 @@ use crate::http::Client;
 
 /// Attempts that pass a suspect by between its trials. The default budget pays for one in ten.
 const TRIAL_EVERY: u32 = 16;
-const SHORTEST_TRIAL_GAP: Duration = Duration::from_millis(100);
+const MIN_TRIAL_GAP: Duration = Duration::from_millis(100);
 /// However thin the traffic, a suspect gets a trial after this long.
-const LONGEST_TRIAL_GAP: Duration = Duration::from_secs(5);
+const MAX_TRIAL_GAP: Duration = Duration::from_secs(5);
 /// No hint takes an upstream out of the rotation for longer.
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// One upstream's breaker, load and recent health. Clones share them, so one upstream can serve
 /// in several balancers.
 #[derive(Clone, Debug)]
 pub struct Upstream {
     breaker: BreakerLayer,
-    vitals: Arc<Vitals>,
+    stats: Arc<Stats>,
 }
 
 /// An [`Upstream`] with the client that reaches it through its breaker.
@@ -39,35 +39,35 @@ pub struct Member<S> {
 }
 
 #[derive(Debug, Default)]
-struct Vitals {
+struct Stats {
     load: AtomicU32,
     is_suspect: AtomicBool,
     passed_over: AtomicU32,
     last_trial: AtomicU64,
-    resting_until: AtomicU64,
+    paused_until: AtomicU64,
 }
 
 /// How fit an upstream is for the next attempt, the fittest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(super) enum Availability {
     DueTrial,
-    Well,
+    Healthy,
     Suspect,
     /// It asked to be left alone until a time that has not come.
-    Resting,
+    Paused,
     /// Its breaker would refuse, for this long.
     Open(Duration),
 }
 
 /// An unanswered attempt, which counts as load until it is dropped.
-pub(super) struct Visit(Arc<Vitals>);
+pub(super) struct InFlight(Arc<Stats>);
 
 impl Upstream {
     /// An upstream behind this breaker, which should serve no other.
     pub fn new(breaker: BreakerLayer) -> Self {
         Self {
             breaker,
-            vitals: Arc::default(),
+            stats: Arc::default(),
         }
     }
 
@@ -76,7 +76,7 @@ impl Upstream {
     pub fn with_breaker(&self, breaker: BreakerLayer) -> Self {
         Self {
             breaker,
-            vitals: Arc::clone(&self.vitals),
+            stats: Arc::clone(&self.stats),
         }
     }
 
@@ -108,31 +108,31 @@ impl Upstream {
     }
 
     pub(super) fn load(&self) -> u32 {
-        self.vitals.load.load(Relaxed)
+        self.stats.load.load(Relaxed)
     }
 
     /// Asked once for each choice, which a suspect counts towards its next trial.
-    pub(super) fn standing(&self, now: Moment) -> Standing {
-        let vitals = &*self.vitals;
+    pub(super) fn availability(&self, now: Moment) -> Availability {
+        let stats = &*self.stats;
         let is_probing = match self.would_probe(now) {
             Ok(is_probing) => is_probing,
-            Err(wait) => return Standing::Open(wait),
+            Err(wait) => return Availability::Open(wait),
         };
-        if now.as_nanos() < vitals.resting_until.load(Relaxed) {
-            return Standing::Resting;
+        if now.as_nanos() < stats.paused_until.load(Relaxed) {
+            return Availability::Paused;
         }
         if is_probing {
-            return Standing::DueTrial;
+            return Availability::DueTrial;
         }
-        if !vitals.is_suspect.load(Relaxed) {
-            return Standing::Well;
+        if !stats.is_suspect.load(Relaxed) {
+            return Availability::Healthy;
         }
-        let gap = now.since(Moment::from_nanos(vitals.last_trial.load(Relaxed)));
-        let passed_over = vitals.passed_over.fetch_add(1, Relaxed);
-        if gap >= LONGEST_TRIAL_GAP || (gap >= SHORTEST_TRIAL_GAP && passed_over >= TRIAL_EVERY) {
-            Standing::DueTrial
+        let gap = now.since(Moment::from_nanos(stats.last_trial.load(Relaxed)));
+        let passed_over = stats.passed_over.fetch_add(1, Relaxed);
+        if gap >= MAX_TRIAL_GAP || (gap >= MIN_TRIAL_GAP && passed_over >= TRIAL_EVERY) {
+            Availability::DueTrial
         } else {
-            Standing::Suspect
+            Availability::Suspect
         }
     }
 
@@ -145,43 +145,43 @@ impl Upstream {
     }
 
     pub(super) fn note_chosen(&self, now: Moment) {
-        if self.vitals.is_suspect.load(Relaxed) {
-            self.vitals.start_trial_gap(now);
+        if self.stats.is_suspect.load(Relaxed) {
+            self.stats.start_trial_gap(now);
         }
     }
 
-    pub(super) fn enter(&self) -> Visit {
-        self.vitals.load.fetch_add(1, Relaxed);
-        Visit(Arc::clone(&self.vitals))
+    pub(super) fn enter(&self) -> InFlight {
+        self.stats.load.fetch_add(1, Relaxed);
+        InFlight(Arc::clone(&self.stats))
     }
 }
 
-impl Vitals {
+impl Stats {
     fn start_trial_gap(&self, now: Moment) {
         self.last_trial.store(now.as_nanos(), Relaxed);
         self.passed_over.store(0, Relaxed);
     }
 }
 
-impl Visit {
-    pub(super) fn went_well(&self) {
+impl InFlight {
+    pub(super) fn record_success(&self) {
         if self.0.is_suspect.load(Relaxed) {
             self.0.is_suspect.store(false, Relaxed);
         }
     }
 
-    pub(super) fn failed(&self, now: Moment) {
+    pub(super) fn record_failure(&self, now: Moment) {
         self.0.start_trial_gap(now);
         self.0.is_suspect.store(true, Relaxed);
     }
 
-    pub(super) fn rest(&self, wait: Duration, now: Moment) {
-        let until = now + wait.min(LONGEST_REST);
-        self.0.resting_until.store(until.as_nanos(), Relaxed);
+    pub(super) fn pause(&self, wait: Duration, now: Moment) {
+        let until = now + wait.min(MAX_PAUSE);
+        self.0.paused_until.store(until.as_nanos(), Relaxed);
     }
 }
 
-impl Drop for Visit {
+impl Drop for InFlight {
     fn drop(&mut self) {
         self.0.load.fetch_sub(1, Relaxed);
     }

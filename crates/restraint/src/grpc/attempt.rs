@@ -14,7 +14,7 @@ use http_body::Body;
 use pin_project_lite::pin_project;
 use restraint_core::Moment;
 
-use super::MEDIA_TYPE;
+use super::headers::MEDIA_TYPE;
 use super::status::{self, STATUS};
 use crate::http::body::Reply;
 use crate::sync::lock;
@@ -22,7 +22,7 @@ use crate::{BoxError, clock};
 
 /// What a call's attempts tell the future that drives it.
 #[derive(Default)]
-pub(super) struct Track {
+pub(super) struct AttemptInfo {
     /// When the newest attempt's headers came.
     pub(super) answered_at: Option<Moment>,
     /// When the newest attempt's time is up.
@@ -40,16 +40,16 @@ pin_project! {
         #[pin]
         sending: Option<F>,
         reply: Option<Reply<B>>,
-        track: Arc<Mutex<Track>>,
+        info: Arc<Mutex<AttemptInfo>>,
     }
 }
 
 impl<F, B> Attempt<F, B> {
-    pub(super) fn new(sending: F, track: Arc<Mutex<Track>>) -> Self {
+    pub(super) fn new(sending: F, info: Arc<Mutex<AttemptInfo>>) -> Self {
         Self {
             sending: Some(sending),
             reply: None,
-            track,
+            info,
         }
     }
 }
@@ -72,7 +72,7 @@ where
                 if !may_have_messages(&head) {
                     return Poll::Ready(Ok(trailers_only(head)));
                 }
-                lock(this.track).answered_at = Some(clock::now());
+                lock(this.info).answered_at = Some(clock::now());
                 Reply::unread(head, body)
             }
             None => this
@@ -81,9 +81,9 @@ where
                 .expect("an attempt was polled after it had ended"),
         };
         let Poll::Ready(begun) = reply.body.poll_begun(cx) else {
-            let mut track = lock(this.track);
-            if track.encoding.is_none() {
-                track.early = Some(reply.head.clone());
+            let mut info = lock(this.info);
+            if info.encoding.is_none() {
+                info.early = Some(reply.head.clone());
             }
             *this.reply = Some(reply);
             return Poll::Pending;

@@ -19,18 +19,18 @@ type Task<B> = JoinHandle<(Result<Reply<B>, Error>, bool)>;
 /// Until its first message the call may still be retried behind it. It ends with trailers that hold
 /// the call's [`Report`], or with an [`Error`] if no status came. Dropping it cancels the call.
 pub struct ResponseBody<B> {
-    awaited: Option<Box<Awaited<B>>>,
+    awaited: Option<Box<PendingCall<B>>>,
     body: crate::http::ResponseBody<B>,
     /// The headers of an attempt that came too late to be the response's. They join its trailers.
     late_headers: Option<Box<HeaderMap>>,
 }
 
-struct Awaited<B> {
+struct PendingCall<B> {
     task: Task<B>,
     context: crate::Context,
 }
 
-impl<B> Drop for Awaited<B> {
+impl<B> Drop for PendingCall<B> {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -47,7 +47,7 @@ impl<B> ResponseBody<B> {
 
     pub(super) fn awaited(task: Task<B>, context: crate::Context) -> Self {
         Self {
-            awaited: Some(Box::new(Awaited { task, context })),
+            awaited: Some(Box::new(PendingCall { task, context })),
             ..Self::default()
         }
     }

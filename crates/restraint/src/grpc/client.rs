@@ -7,14 +7,14 @@ use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
 
-use super::config::{self, Configured};
-use super::exchange::Grpc;
+use super::config::{self, MethodConfigs};
+use super::exchange::GrpcExchange;
 use super::{ClientFuture, InvalidServiceConfig, ResponseBody};
 use crate::context::nesting;
 use crate::engine::{Call, Engine, Semantics, Stages};
 use crate::http::RequestBody;
 use crate::http::outgoing::Outgoing;
-use crate::server::Paths;
+use crate::http::paths::Paths;
 use crate::{BoxError, Dependency, Error};
 
 /// A gRPC channel inside the layer or stack `K`, for a generated client or a proxy.
@@ -39,7 +39,7 @@ pub struct Client<S, K = Dependency, Up = tonic::body::Body> {
 struct Methods {
     repeatable: Paths,
     streaming: Paths,
-    configured: Configured,
+    configured: MethodConfigs,
 }
 
 impl Dependency {
@@ -160,23 +160,23 @@ impl<S, K, Up> Client<S, K, Up> {
         let (methods, path) = (self.methods.as_deref(), request.uri().path());
         let method = methods.and_then(|methods| methods.configured.find(path));
         let engine = method.map_or(&self.engine, |method| &method.dependency.engine);
-        let track = Arc::<Mutex<_>>::default();
-        let exchange = Grpc {
+        let info = Arc::<Mutex<_>>::default();
+        let exchange = GrpcExchange {
             service: self.inner.clone(),
             semantics: Semantics {
                 upgrading: false,
                 repeatable: engine.policy.repeatable
-                    || methods.is_some_and(|methods| methods.repeatable.contain(path)),
-                streaming: methods.is_some_and(|methods| methods.streaming.contain(path)),
+                    || methods.is_some_and(|methods| methods.repeatable.contains(path)),
+                streaming: methods.is_some_and(|methods| methods.streaming.contains(path)),
             },
             retryable: method.and_then(|method| method.retryable),
             uri: request.uri().clone(),
             request: Outgoing::new::<K, In>(request, engine),
-            track: Arc::clone(&track),
+            info: Arc::clone(&info),
             types: self.types,
         };
         let call = Call::<_, _, _, K>::new(Arc::clone(engine), exchange);
-        ClientFuture::new(Box::pin(call), track)
+        ClientFuture::new(Box::pin(call), info)
     }
 }
 

@@ -4,8 +4,9 @@ use http::HeaderMap;
 use restraint_core::Outcome;
 use restraint_core::retry::{Ledger, Room};
 
+use super::headers::PREVIOUS_ATTEMPTS;
 use super::judge::Judge;
-use super::{PREVIOUS_ATTEMPTS, report, status};
+use super::{report, status};
 use crate::engine::BodyGuard;
 use crate::error::{Origin, find};
 use crate::http::body::{End, Ending};
@@ -88,6 +89,10 @@ impl ClientEnding {
 }
 
 impl Ending for ClientEnding {
+    fn is_real_failure(&self, trailers: &HeaderMap) -> bool {
+        status::is_real_failure(trailers)
+    }
+
     /// An error stays one, since trailers can't follow half a message and have no room for a source.
     fn end(&self, guard: &BodyGuard, end: End) -> Result<HeaderMap, BoxError> {
         let transient = Outcome::failure(Class::Transient);

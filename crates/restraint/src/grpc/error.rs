@@ -8,7 +8,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 use tonic::{Code, Status, TimeoutExpired};
 
-use super::{MEDIA_TYPE, ReportExt, report, status};
+use super::headers::MEDIA_TYPE;
+use super::{ReportExt, report, status};
 use crate::error::{Origin, TimedOut, explain, find, hide_refusal};
 use crate::http::{REPORT, transport};
 use crate::{Class, Effect, Error, Report, Stop};

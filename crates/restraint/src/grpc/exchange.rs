@@ -15,10 +15,10 @@ use tower_service::Service;
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
-use super::PREVIOUS_ATTEMPTS;
-use super::attempt::{Attempt, BrokeOff, Track, status_fields};
+use super::attempt::{Attempt, AttemptInfo, BrokeOff, status_fields};
 use super::ending::ClientEnding;
-use super::judge::{Judge, Opinion};
+use super::headers::PREVIOUS_ATTEMPTS;
+use super::judge::{Judge, Override};
 use super::status::{self, Codes, NAMES, STATUS};
 use super::timeout::{self, TIMEOUT};
 use crate::context::ambient;
@@ -30,7 +30,7 @@ use crate::sync::lock;
 use crate::{BoxError, CallOptions, Class, Effect, Policy, Report, Stop, Verdict, clock};
 
 /// It hands the service `S` requests whose body is an `Up`.
-pub(super) struct Grpc<S, K, Up> {
+pub(super) struct GrpcExchange<S, K, Up> {
     pub(super) service: S,
     pub(super) request: Outgoing,
     /// A layer that never resends gives the request away.
@@ -38,11 +38,11 @@ pub(super) struct Grpc<S, K, Up> {
     /// What the method was declared to be, by name or by policy.
     pub(super) semantics: Semantics,
     pub(super) retryable: Option<Codes>,
-    pub(super) track: Arc<Mutex<Track>>,
+    pub(super) info: Arc<Mutex<AttemptInfo>>,
     pub(super) types: PhantomData<fn() -> (K, Up)>,
 }
 
-impl<S, K, Up> Grpc<S, K, Up> {
+impl<S, K, Up> GrpcExchange<S, K, Up> {
     /// The name that the caller gave the call, or else its service and method.
     fn method(&self) -> &str {
         let path = self.uri.path();
@@ -60,13 +60,13 @@ impl<S, K, Up> Grpc<S, K, Up> {
     }
 }
 
-impl<S, K, Up> HasKind for Grpc<S, K, Up> {
+impl<S, K, Up> HasKind for GrpcExchange<S, K, Up> {
     fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
         kinds.of_operation(self.method(), now)
     }
 }
 
-impl<S, K, Up, B> Exchange for Grpc<S, K, Up>
+impl<S, K, Up, B> Exchange for GrpcExchange<S, K, Up>
 where
     S: Service<Request<Up>, Response = Response<B>, Error: Into<BoxError>>,
     K: Stages,
@@ -139,18 +139,18 @@ where
             headers.insert(PREVIOUS_ATTEMPTS, (number - 1).into());
         }
         {
-            let mut track = lock(&self.track);
-            if let Some(encoding) = &track.encoding {
+            let mut info = lock(&self.info);
+            if let Some(encoding) = &info.encoding {
                 headers.insert("grpc-accept-encoding", encoding.clone());
             }
-            track.answered_at = None;
-            track.limit = dispatch.now + dispatch.attempt.remaining();
-            track.sent = number;
-            track.context = dispatch.context.clone();
+            info.answered_at = None;
+            info.limit = dispatch.now + dispatch.attempt.remaining();
+            info.sent = number;
+            info.context = dispatch.context.clone();
         }
         Attempt::new(
             self.service.call(request.map(Up::from)),
-            Arc::clone(&self.track),
+            Arc::clone(&self.info),
         )
     }
 
@@ -167,19 +167,17 @@ where
     }
 
     fn answered_at(&self) -> Option<Moment> {
-        lock(&self.track).answered_at
+        lock(&self.info).answered_at
     }
 
     fn judge(&self, engine: &Engine, reply: &Reply<B>) -> Outcome {
         let head = &reply.head;
-        let opinion = (head
-            .extensions
-            .get::<Verdict>()
-            .copied()
-            .map(Opinion::Transport))
-        .or_else(|| engine.classifiers.response(head).map(Opinion::Classifier));
+        let overridden = match head.extensions.get::<Verdict>() {
+            Some(verdict) => Some(Override::Transport(*verdict)),
+            None => engine.classifiers.response(head).map(Override::Classifier),
+        };
         let fields = status_fields(reply).unwrap_or(&head.headers);
-        let mut outcome = self.as_judge().fields(engine, fields, opinion);
+        let mut outcome = self.as_judge().fields(engine, fields, overridden);
         if outcome.class.is_some()
             && engine
                 .policy
@@ -260,10 +258,10 @@ where
 
     /// The report goes beside the status. In the headers, tonic might write it over the final one.
     fn annotate(&mut self, Reply { head, body }: &mut Reply<B>, report: Report) {
-        let track = lock(&self.track);
+        let info = lock(&self.info);
         let ending = ClientEnding {
             judge: self.as_judge(),
-            sent: track.sent,
+            sent: info.sent,
             repeatable: self
                 .options()
                 .and_then(|options| options.repeatable)
@@ -285,7 +283,7 @@ where
         };
         let Some(fields) = fields else { return };
         // Some servers cancel a call whose time is up.
-        let ran_out = report.stop() == Some(Stop::Deadline) && clock::now() >= track.limit;
+        let ran_out = report.stop() == Some(Stop::Deadline) && clock::now() >= info.limit;
         if ran_out && status::code(fields) == Some(Code::Cancelled) {
             status::set_code(fields, Code::DeadlineExceeded);
         }

@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use http::{HeaderValue, Response};
 
 use super::ResponseBody;
-use super::attempt::Track;
+use super::attempt::AttemptInfo;
 use crate::context::ambient::Frame;
 use crate::error::TimedOut;
 use crate::http::REPORT;
@@ -25,14 +25,14 @@ type BoxedCall<B> = Pin<Box<dyn Future<Output = Result<Reply<B>, Error>> + Send>
 #[must_use = "futures do nothing unless awaited"]
 pub struct ClientFuture<B> {
     call: Option<BoxedCall<B>>,
-    track: Arc<Mutex<Track>>,
+    info: Arc<Mutex<AttemptInfo>>,
 }
 
 impl<B> ClientFuture<B> {
-    pub(super) fn new(call: BoxedCall<B>, track: Arc<Mutex<Track>>) -> Self {
+    pub(super) fn new(call: BoxedCall<B>, info: Arc<Mutex<AttemptInfo>>) -> Self {
         Self {
             call: Some(call),
-            track,
+            info,
         }
     }
 }
@@ -46,34 +46,34 @@ impl<B: Send + 'static> Future for ClientFuture<B> {
             .take()
             .expect("a call was polled after it had ended");
         if let Poll::Ready(result) = call.as_mut().poll(cx) {
-            let reply = result.map_err(|error| with_status(error, &self.track))?;
+            let reply = result.map_err(|error| with_status(error, &self.info))?;
             return Poll::Ready(Ok(Response::from_parts(
                 reply.head,
                 ResponseBody::begun(reply.body),
             )));
         }
-        let mut track = lock(&self.track);
-        let Some(mut head) = track.early.take() else {
-            drop(track);
+        let mut info = lock(&self.info);
+        let Some(mut head) = info.early.take() else {
+            drop(info);
             self.call = Some(call);
             return Poll::Pending;
         };
         let encoding = head.headers.get("grpc-encoding").cloned();
-        track.encoding = Some(encoding.unwrap_or(HeaderValue::from_static("identity")));
+        info.encoding = Some(encoding.unwrap_or(HeaderValue::from_static("identity")));
         // It is the first attempt's, and tonic might write it over the final one.
         head.headers.remove(REPORT);
-        head.extensions.insert(Report::success(track.sent));
-        let (sent, context) = (track.sent, track.context.clone());
-        drop(track);
+        head.extensions.insert(Report::success(info.sent));
+        let (sent, context) = (info.sent, info.context.clone());
+        drop(info);
 
-        let track = Arc::clone(&self.track);
+        let info = Arc::clone(&self.info);
         // This frame holds the report back, for the body to give to whoever reads it.
         let mut frame = Frame::new(crate::Context::new());
         let task = tokio::spawn(async move {
             let result = std::future::poll_fn(|cx| frame.enter(|| call.as_mut().poll(cx))).await;
-            let was_resent = lock(&track).sent != sent;
+            let was_resent = lock(&info).sent != sent;
             (
-                result.map_err(|error| with_status(error, &track)),
+                result.map_err(|error| with_status(error, &info)),
                 was_resent,
             )
         });
@@ -87,9 +87,10 @@ impl<B: Send + 'static> Future for ClientFuture<B> {
 opaque_debug!(ClientFuture<B>);
 
 /// A call that stopped early for want of time for a retry keeps the code of its last failure.
-fn with_status(error: Error, track: &Mutex<Track>) -> Error {
-    let is_up = || std::error::Error::source(&error).is_none() || clock::now() >= lock(track).limit;
+fn with_status(error: Error, info: &Mutex<AttemptInfo>) -> Error {
+    let is_out_of_time =
+        || std::error::Error::source(&error).is_none() || clock::now() >= lock(info).limit;
     let ran_out_of_time = error.find::<TimedOut>().is_some()
-        || (error.report().stop() == Some(Stop::Deadline) && is_up());
+        || (error.report().stop() == Some(Stop::Deadline) && is_out_of_time());
     error.for_tonic(ran_out_of_time)
 }

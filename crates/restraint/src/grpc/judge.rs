@@ -26,8 +26,8 @@ pub(super) struct Judge {
     pub(super) trust_refused_streams: bool,
 }
 
-/// An opinion that comes before the status's own.
-pub(super) enum Opinion {
+/// A verdict that comes before the status's own.
+pub(super) enum Override {
     /// It stands in for the hints too.
     Transport(Verdict),
     Classifier(Verdict),
@@ -39,12 +39,12 @@ impl Judge {
         self,
         engine: &Engine,
         fields: &HeaderMap,
-        opinion: Option<Opinion>,
+        overridden: Option<Override>,
     ) -> Outcome {
         let code = status::code(fields).unwrap_or(Code::Ok);
-        let mut outcome = match opinion {
-            Some(Opinion::Transport(verdict)) => self.listed(code, verdict.into()),
-            Some(Opinion::Classifier(verdict)) => self.status(engine, fields, Some(verdict)),
+        let mut outcome = match overridden {
+            Some(Override::Transport(verdict)) => self.listed(code, verdict.into()),
+            Some(Override::Classifier(verdict)) => self.status(engine, fields, Some(verdict)),
             None if code == Code::Ok => Outcome::SUCCESS,
             None => self.status(engine, fields, None),
         };
@@ -53,7 +53,8 @@ impl Judge {
             report.inform(&mut outcome, self.nonce);
             // The server's class follows from its code, which this client was told to read otherwise.
             if status::outcome(code).class == outcome.class {
-                (outcome.class, outcome.health) = (unchanged.class, unchanged.health);
+                outcome.class = unchanged.class;
+                outcome.health = unchanged.health;
             }
         }
         // Whether a timeout is the dependency's fault depends on whose deadline it was, unless the
@@ -114,7 +115,7 @@ impl Judge {
         };
         let code = declared(error).map_or_else(|| code_of(error), Status::code);
         let is_settled = matches!(outcome.class, Some(Class::Rejected | Class::Permanent));
-        !is_settled && outcome.effect != Effect::None && !retryable.contain(code)
+        !is_settled && outcome.effect != Effect::None && !retryable.contains(code)
     }
 
     /// A list decides what is retried. What marks the breaker stays as it was.
@@ -126,7 +127,7 @@ impl Judge {
         if outcome.effect == Effect::None {
             return outcome;
         }
-        match (retryable.contain(code), class) {
+        match (retryable.contains(code), class) {
             (true, Class::Throttled) | (false, Class::Rejected | Class::Permanent) => outcome,
             (true, _) => Outcome {
                 class: Some(Class::Transient),

@@ -16,6 +16,7 @@ mod ending;
 pub(crate) mod error;
 mod exchange;
 mod future;
+pub(crate) mod headers;
 mod judge;
 mod layer;
 pub(crate) mod report;
@@ -26,21 +27,6 @@ pub use body::ResponseBody;
 pub use client::Client;
 pub use config::InvalidServiceConfig;
 pub use future::ClientFuture;
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName};
+pub use headers::is_grpc;
 pub use layer::ClientLayer;
 pub use report::ReportExt;
-
-const MEDIA_TYPE: &str = "application/grpc";
-
-/// How many attempts came before this one.
-pub(crate) const PREVIOUS_ATTEMPTS: HeaderName =
-    HeaderName::from_static("grpc-previous-rpc-attempts");
-
-/// Whether a request with these headers is a gRPC call. gRPC-Web, which has no trailers, is not.
-pub fn is_grpc(headers: &HeaderMap) -> bool {
-    headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().strip_prefix(MEDIA_TYPE.as_bytes()))
-        .is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
-}

@@ -44,7 +44,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 pub(super) struct Codes(u32);
 
 impl Codes {
-    pub(super) fn contain(self, code: Code) -> bool {
+    pub(super) fn contains(self, code: Code) -> bool {
         self.0 & (1 << code as u32) != 0
     }
 }
@@ -70,6 +70,12 @@ pub(crate) fn code(fields: &HeaderMap) -> Option<Code> {
         Code::Cancelled if is_tonic_timeout() => Code::DeadlineExceeded,
         code => code,
     })
+}
+
+/// Once time is up, a success is too late and a cancellation is only an echo of that. Any other
+/// code says more than "deadline exceeded" would.
+pub(crate) fn is_real_failure(trailers: &HeaderMap) -> bool {
+    !matches!(code(trailers), None | Some(Code::Ok | Code::Cancelled))
 }
 
 /// What a code says by default.

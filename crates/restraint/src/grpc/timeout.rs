@@ -8,8 +8,8 @@ use crate::http::fields::digits;
 
 pub(super) const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
-const MOST_DIGITS: usize = 8;
-const LARGEST: u128 = 99_999_999;
+const MAX_DIGITS: usize = 8;
+const MAX_COUNT: u128 = 99_999_999;
 const UNITS: [(u8, Duration); 6] = [
     (b'n', Duration::from_nanos(1)),
     (b'u', Duration::from_micros(1)),
@@ -23,7 +23,7 @@ const UNITS: [(u8, Duration); 6] = [
 pub(crate) fn read(headers: &HeaderMap) -> Option<Duration> {
     let (letter, number) = headers.get(TIMEOUT)?.as_bytes().split_last()?;
     let (_, unit) = UNITS.iter().find(|(known, _)| known == letter)?;
-    let count = digits(number).filter(|_| number.len() <= MOST_DIGITS)?;
+    let count = digits(number).filter(|_| number.len() <= MAX_DIGITS)?;
     unit.checked_mul(count.try_into().ok()?)
 }
 
@@ -32,8 +32,8 @@ pub(super) fn to_value(timeout: Duration) -> HeaderValue {
     let (count, letter) = UNITS
         .iter()
         .map(|(letter, unit)| (timeout.as_nanos() / unit.as_nanos(), *letter))
-        .find(|(count, _)| *count <= LARGEST)
-        .unwrap_or((LARGEST, b'H'));
+        .find(|(count, _)| *count <= MAX_COUNT)
+        .unwrap_or((MAX_COUNT, b'H'));
     HeaderValue::try_from(format!("{count}{}", char::from(letter)))
         .expect("only digits and a letter are written")
 }

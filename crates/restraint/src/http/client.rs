@@ -137,7 +137,7 @@ impl<S, K> Client<S, K> {
                 .headers
                 .get("idempotency-key")
                 .is_some_and(|key| !key.is_empty());
-        let exchange = Http {
+        let exchange = HttpExchange {
             service: self.inner.clone(),
             request,
             keyed,
@@ -189,7 +189,7 @@ pin_project! {
     #[must_use = "futures do nothing unless awaited"]
     pub struct ClientFuture<S, K, F, B> {
         #[pin]
-        call: Call<Http<S, K>, Replying<F>, Reply<B>, K>,
+        call: Call<HttpExchange<S, K>, ReplyFuture<F>, Reply<B>, K>,
     }
 }
 
@@ -213,13 +213,13 @@ opaque_debug!(ClientFuture<S, K, F, B>);
 
 pin_project! {
     /// Turns a response into a [`Reply`].
-    pub(crate) struct Replying<F> {
+    pub(crate) struct ReplyFuture<F> {
         #[pin]
         pub(crate) future: F,
     }
 }
 
-impl<F, B, E> Future for Replying<F>
+impl<F, B, E> Future for ReplyFuture<F>
 where
     F: Future<Output = Result<Response<B>, E>>,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
@@ -235,14 +235,14 @@ where
     }
 }
 
-struct Http<S, K> {
+struct HttpExchange<S, K> {
     service: S,
     request: Outgoing,
     keyed: bool,
     stages: PhantomData<fn() -> K>,
 }
 
-impl<S, K> HasKind for Http<S, K> {
+impl<S, K> HasKind for HttpExchange<S, K> {
     fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
         let head = &self.request.head;
         match self.request.operation() {
@@ -252,7 +252,7 @@ impl<S, K> HasKind for Http<S, K> {
     }
 }
 
-impl<S, K, B> Exchange for Http<S, K>
+impl<S, K, B> Exchange for HttpExchange<S, K>
 where
     S: Service<Request<RequestBody>, Response = Response<B>>,
     S::Error: Into<BoxError>,
@@ -262,7 +262,7 @@ where
 {
     type Response = Reply<B>;
     type Error = S::Error;
-    type Future = Replying<S::Future>;
+    type Future = ReplyFuture<S::Future>;
 
     fn context(&mut self) -> Option<crate::Context> {
         self.request.take_context()
@@ -299,7 +299,7 @@ where
     }
 
     fn send(&mut self, dispatch: &Dispatch<'_>) -> Self::Future {
-        Replying {
+        ReplyFuture {
             future: self.service.call(self.request.next::<K>(dispatch)),
         }
     }

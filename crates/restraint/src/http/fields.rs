@@ -106,6 +106,9 @@ pub(crate) fn digits(text: &[u8]) -> Option<u64> {
 }
 
 /// Writes a dictionary. Keys and words are ours, so only strings need escaping.
+///
+/// Every attempt writes one. sfv's serializer formats integers through `std::fmt`, and takes nearly
+/// three times as long.
 pub(super) struct Writer(String);
 
 impl Writer {

@@ -52,9 +52,9 @@ impl Hints<'_> {
     /// The wait until a quota that the server says is used up is renewed.
     pub(crate) fn quota_renewal(&self) -> Option<Duration> {
         self.rate_limit_field().or_else(|| {
-            self.headers
-                .get("x-ratelimit-remaining")
-                .filter(|left| *left == "0")?;
+            if self.headers.get("x-ratelimit-remaining")? != "0" {
+                return None;
+            }
             let reset = digits(self.lines(Hint::RateLimitReset).next()?.as_bytes())?;
             let now = if reset > EPOCH_2001 {
                 since_epoch(self.server_time())

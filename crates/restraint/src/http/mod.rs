@@ -11,6 +11,7 @@ pub(crate) mod client;
 pub(crate) mod fields;
 pub(crate) mod hints;
 pub(crate) mod outgoing;
+pub(crate) mod paths;
 pub(crate) mod problem;
 pub(crate) mod replay;
 pub(crate) mod report_header;

@@ -20,12 +20,12 @@ impl Error {
         let report = self.report();
         let is_busy = matches!(report.stop(), Some(Stop::Shed | Stop::Breaker))
             || report.class() == Some(Class::Throttled);
-        let status = match () {
-            () if is_busy || report.stop() == Some(Stop::Cancelled) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-            () if self.is_timeout() => StatusCode::GATEWAY_TIMEOUT,
-            () => StatusCode::BAD_GATEWAY,
+        let status = if is_busy || report.stop() == Some(Stop::Cancelled) {
+            StatusCode::SERVICE_UNAVAILABLE
+        } else if self.is_timeout() {
+            StatusCode::GATEWAY_TIMEOUT
+        } else {
+            StatusCode::BAD_GATEWAY
         };
         let body = format!(
             r#"{{"title":"{}","status":{},"detail":"The call {}.","stop":"{}"}}"#,
@@ -43,9 +43,8 @@ impl Error {
         );
         if let Some(wait) = report.retry_after().or(is_busy.then_some(Duration::ZERO)) {
             // Rounded up, because a hint is never shortened.
-            let seconds = wait
-                .as_secs()
-                .saturating_add((wait.subsec_nanos() > 0).into());
+            let seconds =
+                u64::try_from(wait.as_nanos().div_ceil(1_000_000_000)).unwrap_or(u64::MAX);
             headers.insert(RETRY_AFTER, seconds.max(1).into());
         }
         // The handler may have done other work, so only a server layer can vouch for the effect.

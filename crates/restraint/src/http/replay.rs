@@ -195,6 +195,12 @@ impl Upload {
 }
 
 impl Source {
+    fn wake_readers(&mut self) {
+        for (_, waker) in self.waiting.drain(..) {
+            waker.wake();
+        }
+    }
+
     fn keep(&mut self, chunk: &Bytes) {
         let is_complete = self.kept.len() == self.pulled;
         self.pulled += 1;
@@ -226,7 +232,7 @@ impl Source {
             return Poll::Pending;
         };
         let ends = body.is_end_stream();
-        self.waiting.drain(..).for_each(|(_, waker)| waker.wake());
+        self.wake_readers();
         self.progress = Progress::Uploading(clock::now());
         let chunk = match frame.map(|frame| frame.map(Frame::into_data)) {
             Some(Ok(Ok(chunk))) => {
@@ -277,12 +283,17 @@ impl Reader {
         };
         let frame = match chunk {
             Some(chunk) => {
-                self.chunks += usize::from(!chunk.is_empty());
+                if !chunk.is_empty() {
+                    self.chunks += 1;
+                }
                 self.bytes += chunk.len() as u64;
                 Some(Frame::data(chunk))
             }
-            None if std::mem::replace(&mut self.sent_trailers, true) => None,
-            None => source.trailers.clone().map(Frame::trailers),
+            None if self.sent_trailers => None,
+            None => {
+                self.sent_trailers = true;
+                source.trailers.clone().map(Frame::trailers)
+            }
         };
         Poll::Ready(frame.map(Ok))
     }
@@ -291,10 +302,7 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         // The body may hold this reader's waker alone.
-        lock(&self.source)
-            .waiting
-            .drain(..)
-            .for_each(|(_, waker)| waker.wake());
+        lock(&self.source).wake_readers();
     }
 }
 
@@ -358,10 +366,9 @@ impl Body for RequestBody {
                 let whole = lock(&reader.source).size;
                 let mut rest = SizeHint::new();
                 rest.set_lower(whole.lower().saturating_sub(reader.bytes));
-                whole
-                    .upper()
-                    .into_iter()
-                    .for_each(|upper| rest.set_upper(upper.saturating_sub(reader.bytes)));
+                if let Some(upper) = whole.upper() {
+                    rest.set_upper(upper.saturating_sub(reader.bytes));
+                }
                 rest
             }
         }

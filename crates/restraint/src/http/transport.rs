@@ -151,7 +151,10 @@ fn classify_cause(
     if cause.is::<tonic::ConnectError>() {
         return Some(never_connected(cause));
     } else if cause.is::<tonic::TimeoutExpired>() {
-        return Some(crate::grpc::status::outcome(tonic::Code::DeadlineExceeded));
+        return Some(Outcome {
+            stop: Some(Stop::Deadline),
+            ..Outcome::failure(Class::Transient)
+        });
     }
     if cause
         .downcast_ref::<hyper_util::client::legacy::Error>()

@@ -35,13 +35,17 @@ impl Dependency {
     /// # Ok(()) }
     /// ```
     pub fn reqwest(&self, builder: ClientBuilder) -> reqwest::Result<Client> {
-        Ok(Client(self.http(Transport::new(builder)?)))
+        Ok(Client {
+            inner: self.http(Transport::new(builder)?),
+        })
     }
 }
 
 /// A reqwest client inside a [`Dependency`]. Clones share its connections and its state.
 #[derive(Clone, Debug)]
-pub struct Client(crate::http::Client<Transport>);
+pub struct Client {
+    inner: crate::http::Client<Transport>,
+}
 
 macro_rules! methods {
     ($($name:ident $method:ident),+) => {$(
@@ -57,7 +61,7 @@ impl Client {
 
     /// Starts a request.
     pub fn request(&self, method: Method, url: impl IntoUrl) -> RequestBuilder {
-        let inner = self.0.get_ref().0.request(method, url);
+        let inner = self.inner.get_ref().client.request(method, url);
         RequestBuilder {
             client: self.clone(),
             inner,
@@ -83,12 +87,12 @@ impl Client {
             head.extensions.insert(options);
         }
         let sending = if body.as_bytes().is_some() {
-            self.0.send(Request::from_parts(
+            self.inner.send(Request::from_parts(
                 head,
                 RequestBody::from(Bytes::from_owner(InMemory(body))),
             ))
         } else {
-            self.0.send(Request::from_parts(head, body))
+            self.inner.send(Request::from_parts(head, body))
         };
         Ok(sending.await?.map(Body::wrap).into())
     }
@@ -264,28 +268,16 @@ impl ResponseExt for Response {
 /// Lets `?` pass on a failure to read a response, as in `response.json().await?`.
 impl From<reqwest::Error> for Error {
     fn from(error: reqwest::Error) -> Self {
-        let report = crate::error::find::<Self>(&error)
-            .map(Self::report)
-            .unwrap_or_else(|| {
-                let is_rejection = error
-                    .status()
-                    .is_some_and(|status| status.is_client_error());
-                let class = if is_rejection {
-                    Class::Rejected
-                } else {
-                    Class::Unknown
-                };
-                Report::failure(
-                    1,
-                    if is_rejection {
-                        Stop::NotRetryable
-                    } else {
-                        Stop::Exhausted
-                    },
-                    class,
-                    Effect::Unknown,
-                )
-            });
+        let is_rejection = error
+            .status()
+            .is_some_and(|status| status.is_client_error());
+        let report = match crate::error::find::<Self>(&error) {
+            Some(ours) => ours.report(),
+            None if is_rejection => {
+                Report::failure(1, Stop::NotRetryable, Class::Rejected, Effect::Unknown)
+            }
+            None => Report::failure(1, Stop::Exhausted, Class::Unknown, Effect::Unknown),
+        };
         Self::of_response(report, Some(error.into()))
     }
 }

@@ -26,24 +26,25 @@ enum Seen {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Transport(pub(super) reqwest::Client);
+pub(super) struct Transport {
+    pub(super) client: reqwest::Client,
+}
 
 impl Transport {
     /// The retry hook sits inside reqwest's redirect loop, so it can watch for redirects while the
     /// user's own redirect policy stays as it is.
     pub(super) fn new(builder: ClientBuilder) -> reqwest::Result<Self> {
         let watch = reqwest::retry::never().classify_fn(|exchange| {
-            let redirects = exchange
-                .status()
-                .is_some_and(|status| status.is_redirection());
-            SEEN.set(SEEN.get().max(if redirects {
-                Seen::Redirect
-            } else {
-                Seen::Exchange
-            }));
+            let seen = match exchange.status() {
+                Some(status) if status.is_redirection() => Seen::Redirect,
+                _ => Seen::Exchange,
+            };
+            SEEN.set(SEEN.get().max(seen));
             exchange.success()
         });
-        builder.retry(watch).build().map(Self)
+        Ok(Self {
+            client: builder.retry(watch).build()?,
+        })
     }
 }
 
@@ -57,10 +58,10 @@ impl Service<Request<RequestBody>> for Transport {
     }
 
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
-        let client = self.0.clone();
+        let client = self.client.clone();
         // The hook never sees a request whose body streams, so any exchange that it does see
         // follows a redirect.
-        let telltale = if request.body().whole().is_some() {
+        let sign_of_redirect = if request.body().whole().is_some() {
             Seen::Redirect
         } else {
             Seen::Exchange
@@ -72,11 +73,11 @@ impl Service<Request<RequestBody>> for Transport {
             let result = poll_fn(|cx| {
                 SEEN.set(Seen::Nothing);
                 let polled = pending.as_mut().poll(cx);
-                redirected |= SEEN.get() >= telltale;
+                redirected |= SEEN.get() >= sign_of_redirect;
                 polled
             });
             match (result.await.map_err(without_query), redirected) {
-                (Ok(response), _) => Ok(unwrap(response, redirected)),
+                (Ok(response), _) => Ok(to_http_response(response, redirected)),
                 (Err(error), true) => Err(Redirected(error).into()),
                 (Err(error), false) => Err(error.into()),
             }
@@ -85,15 +86,12 @@ impl Service<Request<RequestBody>> for Transport {
 }
 
 /// The URL is kept as the extension from which reqwest restores it.
-fn unwrap(response: reqwest::Response, redirected: bool) -> Response<Body> {
+fn to_http_response(response: reqwest::Response, redirected: bool) -> Response<Body> {
     let mut with_url = Response::builder().url(response.url().clone());
     let mut response = Response::from(response);
-    response.extensions_mut().extend(
-        with_url
-            .extensions_mut()
-            .map(std::mem::take)
-            .unwrap_or_default(),
-    );
+    if let Some(url) = with_url.extensions_mut() {
+        response.extensions_mut().extend(std::mem::take(url));
+    }
     if redirected {
         response.extensions_mut().insert(Redirected(()));
     }
@@ -102,9 +100,8 @@ fn unwrap(response: reqwest::Response, redirected: bool) -> Response<Body> {
 
 /// reqwest's errors print their URL, and they get logged, but a query may hold a secret.
 pub(super) fn without_query(mut error: reqwest::Error) -> reqwest::Error {
-    error
-        .url_mut()
-        .into_iter()
-        .for_each(|url| url.set_query(None));
+    if let Some(url) = error.url_mut() {
+        url.set_query(None);
+    }
     error
 }

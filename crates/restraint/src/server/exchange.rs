@@ -14,7 +14,8 @@ use restraint_core::kind::{Kind, Kinds};
 use restraint_core::{Moment, Outcome};
 use tower_service::Service;
 
-use super::inbound::{Inbound, Protocol};
+use super::caller::Protocol;
+use super::inbound::Inbound;
 use crate::context::{ambient, nesting};
 use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, HasKind, Semantics};
 use crate::error::{find, invites_resend};
@@ -22,28 +23,28 @@ use crate::http::body::Reply;
 use crate::http::status;
 use crate::{BoxError, CallOptions, Class, Effect, Error, Policy, Report};
 
-pub(super) type Handled<B, E> = Result<Reply<B>, E>;
+pub(super) type HandlerResult<B, E> = Result<Reply<B>, E>;
 
-pub(super) struct Serving<S, In, E> {
+pub(super) struct ServerExchange<S, In, E> {
     service: S,
     request: Option<Request<In>>,
     pub(super) inbound: Inbound,
     /// An error from `poll_ready`, which is returned as the service's answer.
-    broken: Option<E>,
+    readiness_error: Option<E>,
 }
 
-impl<S, In, E> Serving<S, In, E> {
+impl<S, In, E> ServerExchange<S, In, E> {
     pub(super) fn new(service: S, request: Request<In>, inbound: Inbound) -> Self {
         Self {
             service,
             request: Some(request),
             inbound,
-            broken: None,
+            readiness_error: None,
         }
     }
 }
 
-impl<S, In, E> HasKind for Serving<S, In, E> {
+impl<S, In, E> HasKind for ServerExchange<S, In, E> {
     fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
         let options = self.inbound.options.as_deref();
         match options.and_then(CallOptions::operation_name) {
@@ -53,16 +54,16 @@ impl<S, In, E> HasKind for Serving<S, In, E> {
     }
 }
 
-impl<S, In, Out, E> Exchange for Serving<S, In, E>
+impl<S, In, Out, E> Exchange for ServerExchange<S, In, E>
 where
     S: Service<Request<In>, Response = Response<Out>, Error = E>,
     E: 'static,
     Out: Body<Data = Bytes> + Unpin,
     Out::Error: Into<BoxError>,
 {
-    type Response = Handled<Out, E>;
+    type Response = HandlerResult<Out, E>;
     type Error = Infallible;
-    type Future = Handling<S::Future, E>;
+    type Future = HandlerFuture<S::Future, E>;
 
     fn context(&mut self) -> Option<crate::Context> {
         self.inbound.context.take()
@@ -81,21 +82,24 @@ where
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        self.broken = ready!(self.service.poll_ready(cx)).err();
+        self.readiness_error = ready!(self.service.poll_ready(cx)).err();
         Poll::Ready(Ok(()))
     }
 
     fn send(&mut self, _: &Dispatch<'_>) -> Self::Future {
-        let request = self.request.take().filter(|_| self.broken.is_none());
+        let request = self
+            .request
+            .take()
+            .filter(|_| self.readiness_error.is_none());
         let future = request.map(|mut request| {
             request.extensions_mut().insert(ambient::share());
             self.service.call(request)
         });
         // A handler is not a layer, whatever it calls first.
         nesting::forget_layer_called();
-        Handling {
+        HandlerFuture {
             future,
-            broken: self.broken.take(),
+            readiness_error: self.readiness_error.take(),
             protocol: self.inbound.caller.protocol,
         }
     }
@@ -155,32 +159,31 @@ where
 }
 
 pin_project! {
-    pub(super) struct Handling<F, E> {
+    pub(super) struct HandlerFuture<F, E> {
         #[pin]
         future: Option<F>,
-        broken: Option<E>,
+        readiness_error: Option<E>,
         protocol: Protocol,
     }
 }
 
-impl<F, B, E> Future for Handling<F, E>
+impl<F, B, E> Future for HandlerFuture<F, E>
 where
     F: Future<Output = Result<Response<B>, E>>,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     E: 'static,
 {
-    type Output = Result<Handled<B, E>, Infallible>;
+    type Output = Result<HandlerResult<B, E>, Infallible>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let result = match this.broken.take() {
+        let result = match this.readiness_error.take() {
             Some(error) => Err(error),
-            None => ready!(
-                this.future
-                    .as_pin_mut()
-                    .map_or(Poll::Pending, |future| future.poll(cx))
-            ),
+            None => {
+                let future = this.future.as_pin_mut();
+                ready!(future.expect("polled after completion").poll(cx))
+            }
         };
         Poll::Ready(Ok(match result {
             Ok(response) => Ok(Reply::new(response, cx)),

@@ -4,12 +4,13 @@ use http::HeaderMap;
 use restraint_core::Outcome;
 use tonic::{Code, Status};
 
-use super::inbound::Caller;
+use super::caller::Caller;
 use crate::engine::BodyGuard;
 use crate::error::find;
 use crate::grpc::error::declared;
+use crate::grpc::headers::PREVIOUS_ATTEMPTS;
 use crate::grpc::status::{self, STATUS};
-use crate::grpc::{PREVIOUS_ATTEMPTS, report, timeout};
+use crate::grpc::{report, timeout};
 use crate::http::body::{End, Ending, Reply};
 use crate::http::fields::digits;
 use crate::http::{CallHeader, REPORT, report_header, transport};
@@ -76,11 +77,15 @@ impl Caller {
         report::stamp(fields, report, self.nonce);
         // Relayed from a call, it would count another hop's attempts.
         fields.remove(PREVIOUS_ATTEMPTS);
-        self.tell_surroundings(fields, report);
+        self.notify_envoy_and_parent(fields, report);
     }
 }
 
 impl Ending for Caller {
+    fn is_real_failure(&self, trailers: &HeaderMap) -> bool {
+        status::is_real_failure(trailers)
+    }
+
     /// Every end is a status. A reset stream would tell the caller nothing.
     fn end(&self, guard: &BodyGuard, end: End) -> Result<HeaderMap, BoxError> {
         let mut trailers = match end {

@@ -1,20 +1,20 @@
-//! What a request says about itself, and what its caller is told in return.
+//! What a request says about itself.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Version};
+use http::{HeaderMap, Method, Request, Version};
 use restraint_core::budget::Bucket;
 use restraint_core::less_margin;
 
+use super::caller::{Caller, Protocol};
 use super::settings::Settings;
 use super::target::Target;
 use crate::context::{InnerReports, Node, SetBy};
-use crate::http::body::Reply;
+use crate::http::CallHeader;
 use crate::http::fields::digits;
-use crate::http::{CallHeader, ResponseBody, problem};
-use crate::{CallOptions, Context, Error, Policy, Priority, Report, Stop, clock};
+use crate::{CallOptions, Context, Policy, Priority, clock};
 
 const ENVOY_TIMEOUT: http::HeaderName =
     http::HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
@@ -29,54 +29,12 @@ pub(super) struct Inbound {
     pub(super) caller: Caller,
 }
 
-/// Whom the report is for.
-#[derive(Clone)]
-pub(super) struct Caller {
-    pub(super) protocol: Protocol,
-    pub(super) nonce: Option<u64>,
-    /// The context that the request already had, from a layer further out or a sidecar's lookup.
-    parent: Option<Context>,
-    envoy: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Protocol {
-    Http,
-    #[cfg(feature = "grpc")]
-    Grpc,
-}
-
-impl Protocol {
-    /// Also adds what the protocol's own headers say to `call`.
-    #[cfg_attr(
-        not(feature = "grpc"),
-        expect(unused_variables, reason = "there is only one")
-    )]
-    #[inline]
-    fn read<B>(request: &Request<B>, call: &mut CallHeader) -> Self {
-        #[cfg(feature = "grpc")]
-        if request.method() == Method::POST && crate::grpc::is_grpc(request.headers()) {
-            super::grpc::read(request.headers(), call);
-            return Self::Grpc;
-        }
-        Self::Http
-    }
-
-    pub(super) fn response_for<B>(self, error: &Error) -> Response<ResponseBody<B>> {
-        match self {
-            Self::Http => error.to_response(),
-            #[cfg(feature = "grpc")]
-            Self::Grpc => error.to_grpc_response(),
-        }
-    }
-}
-
 impl Inbound {
     pub(super) fn read<B>(request: &mut Request<B>, policy: &Policy, settings: &Settings) -> Self {
         let parent = request.extensions_mut().remove::<Context>();
         let (headers, path) = (request.headers(), request.uri().path());
         let mut call = CallHeader::from_headers(headers);
-        let protocol = Protocol::read(request, &mut call);
+        let protocol = read_protocol(request, &mut call);
 
         let mut context = parent.clone().unwrap_or_default();
         let mut max_wait = None;
@@ -105,20 +63,19 @@ impl Inbound {
         };
         flags.owned |= call.owned;
         flags.retry |= call.attempt > Some(1);
-        if settings.critical.contain(path) {
+        if settings.critical.contains(path) {
             flags.priority = Priority::Critical;
         } else if let Some(priority) = call.priority.filter(|_| policy.trusted) {
             flags.priority = priority;
         }
+        let has_allowance = parent
+            .as_ref()
+            .is_some_and(|parent| parent.payer().request.is_some());
         let node = Node {
             tenant: call.tenant.filter(|_| policy.trusted),
             allowance: settings
                 .retry_allowance
-                .filter(|_| {
-                    parent
-                        .as_ref()
-                        .is_none_or(|parent| parent.payer().request.is_none())
-                })
+                .filter(|_| !has_allowance)
                 .map(Bucket::fixed),
             mailbox: Some(Mutex::new(InnerReports::NOTHING)),
             max_wait,
@@ -133,7 +90,7 @@ impl Inbound {
                 .cloned()
                 .map(Box::new),
             target: Target::of(request, protocol != Protocol::Http),
-            streaming: settings.streaming.contain(path),
+            streaming: settings.streaming.contains(path),
             // curl offers h2c with every cleartext request, and hyper never takes it up.
             upgrading: request.method() == Method::CONNECT
                 || headers
@@ -150,39 +107,19 @@ impl Inbound {
     }
 }
 
-impl Caller {
-    /// Writes this hop's report over any that a handler relayed.
-    #[inline]
-    pub(super) fn annotate<B>(&self, reply: &mut Reply<B>, report: Report) {
-        #[cfg(feature = "grpc")]
-        if self.protocol == Protocol::Grpc && self.annotate_grpc(reply, report) {
-            return;
-        }
-        problem::stamp(&mut reply.head.headers, report, self.nonce);
-        self.tell_surroundings(&mut reply.head.headers, report);
+/// Also adds what the protocol's own headers say to `call`.
+#[cfg_attr(
+    not(feature = "grpc"),
+    expect(unused_variables, reason = "there is only one")
+)]
+#[inline]
+fn read_protocol<B>(request: &Request<B>, call: &mut CallHeader) -> Protocol {
+    #[cfg(feature = "grpc")]
+    if request.method() == Method::POST && crate::grpc::is_grpc(request.headers()) {
+        super::grpc::read(request.headers(), call);
+        return Protocol::Grpc;
     }
-
-    #[inline]
-    pub(super) fn tell_surroundings(&self, headers: &mut HeaderMap, report: Report) {
-        if self.envoy && report.is_final() {
-            headers.insert("x-envoy-ratelimited", HeaderValue::from_static("true"));
-        }
-        if let Some(parent) = &self.parent {
-            // A relay leaves these to the application that called it. If that fails too, its own
-            // callers must not repeat the whole request.
-            let was_left_to_caller =
-                matches!(report.stop(), Some(Stop::Ambiguous | Stop::Pushback));
-            let report = report.with_final(report.is_final() || was_left_to_caller);
-            parent.post(report.into());
-        }
-    }
-
-    pub(super) fn refuse<B>(&self, refusal: &Error) -> Response<ResponseBody<B>> {
-        let (head, body) = self.protocol.response_for(refusal).into_parts();
-        let mut reply = Reply { head, body };
-        self.annotate(&mut reply, refusal.report());
-        reply.into_response()
-    }
+    Protocol::Http
 }
 
 /// Envoy writes 0 for no limit.

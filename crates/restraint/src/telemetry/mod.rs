@@ -1,6 +1,7 @@
 //! Telemetry watches calls from outside: the engine tells it of a few events, with names and
 //! values, and no decision depends on it.
 
+mod events;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod spans;
@@ -8,34 +9,16 @@ mod spans;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+pub(crate) use events::{Finished, Levels};
 use restraint_core::Moment;
-use restraint_core::admission::Load;
 pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
-use crate::{BreakerState, Class, Report, Stop};
+use crate::{BreakerState, Class, Stop};
 
 /// A dependency warns of at most `WARNING_BURST` calls at once, and then of one in this time.
 const WARNING_GAP: Duration = Duration::from_secs(1);
 const WARNING_BURST: u32 = 5;
-
-/// A call that has ended.
-#[derive(Clone, Copy)]
-pub(crate) struct Finished {
-    pub(crate) report: Report,
-    /// Attempts that this layer dispatched.
-    pub(crate) sent: u32,
-    pub(crate) started: Moment,
-    pub(crate) now: Moment,
-}
-
-/// The state of a layer's stages at one moment. What the layer lacks is `None`.
-#[derive(Clone, Copy)]
-pub(crate) struct Levels {
-    pub(crate) tokens: Option<f64>,
-    pub(crate) breaker: Option<BreakerState>,
-    pub(crate) load: Option<Load>,
-}
 
 #[derive(Debug)]
 pub(crate) struct Telemetry {

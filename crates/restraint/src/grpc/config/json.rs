@@ -10,7 +10,7 @@ use crate::grpc::status::{Codes, NAMES};
 use crate::http::fields::digits;
 
 /// The longest duration that protobuf allows: 10,000 years.
-const MOST_SECONDS: u64 = 315_576_000_000;
+const MAX_SECONDS: u64 = 315_576_000_000;
 
 /// A gRPC service config that is not JSON, or that breaks the rules for one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -143,12 +143,12 @@ impl<'a> Field<'a> {
     }
 
     fn code(&self) -> Result<Code> {
-        let is_it = |number: &i32| match self.value {
+        let is_match = |number: &i32| match self.value {
             Value::String(name) => name.eq_ignore_ascii_case(NAMES[*number as usize]),
             value => value == number,
         };
         (0..NAMES.len() as i32)
-            .find(is_it)
+            .find(is_match)
             .map(Code::from_i32)
             .ok_or_else(|| self.invalid("must be a status code's name or number"))
     }
@@ -163,7 +163,7 @@ fn duration(text: &str) -> Option<Duration> {
         return None;
     }
     let seconds =
-        digits(format!("0{whole}").as_bytes()).filter(|seconds| *seconds <= MOST_SECONDS)?;
+        digits(format!("0{whole}").as_bytes()).filter(|seconds| *seconds <= MAX_SECONDS)?;
     let nanos = digits(format!("{decimals:0<9}").as_bytes())?;
     let duration = Duration::from_secs(seconds) + Duration::from_nanos(nanos);
     Some(if size == number {

@@ -13,7 +13,7 @@ use crate::policy::{Backoff, BudgetPolicy, Hedge};
 use crate::{Dependency, Policy};
 
 /// A6 reads any greater `maxAttempts` as this.
-const MOST_ATTEMPTS: u32 = 5;
+const MAX_ATTEMPTS: u32 = 5;
 
 #[derive(Clone, Debug)]
 pub(super) struct Method {
@@ -24,9 +24,9 @@ pub(super) struct Method {
 
 /// The entries by name: `/service/method`, `/service`, or the empty string for all the rest.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Configured(HashMap<String, Method>);
+pub(super) struct MethodConfigs(HashMap<String, Method>);
 
-impl Configured {
+impl MethodConfigs {
     /// The most exact entry applies, alone.
     pub(super) fn find(&self, path: &str) -> Option<&Method> {
         let service = path.rsplit_once('/').map_or("", |(service, _)| service);
@@ -39,7 +39,7 @@ impl Configured {
 pub(super) fn load(
     json: &str,
     dependency: &Dependency,
-) -> Result<Configured, InvalidServiceConfig> {
+) -> Result<MethodConfigs, InvalidServiceConfig> {
     let document = json::parse(json)?;
     let root = Field::root(&document);
     let mut policy = dependency.policy().clone();
@@ -61,7 +61,7 @@ pub(super) fn load(
         dependency: base,
         retryable: None,
     });
-    Ok(Configured(methods))
+    Ok(MethodConfigs(methods))
 }
 
 fn with_policy(
@@ -87,7 +87,7 @@ fn method(entry: &Field<'_>, base: &Dependency) -> Result<Method, InvalidService
     let mut policy = base.policy().clone();
     if let Some(timeout) = entry.optional("timeout")? {
         let timeout = Some(timeout.duration()?).filter(|timeout| !timeout.is_zero());
-        policy.deadline = policy.deadline.into_iter().chain(timeout).min();
+        policy.deadline = [policy.deadline, timeout].into_iter().flatten().min();
     }
     let retryable = match (
         entry.optional("retryPolicy")?,
@@ -145,7 +145,7 @@ fn attempts(policy: &Field<'_>) -> Result<u32, InvalidServiceConfig> {
         .number()
         .filter(|attempts| *attempts >= 2.0 && attempts.fract() == 0.0);
     attempts
-        .map(|attempts| MOST_ATTEMPTS.min(attempts as u32))
+        .map(|attempts| MAX_ATTEMPTS.min(attempts as u32))
         .ok_or_else(|| field.invalid("must be a whole number of at least 2"))
 }
 

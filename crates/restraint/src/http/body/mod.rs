@@ -1,3 +1,5 @@
+#[cfg(feature = "grpc")]
+mod ending;
 mod held_error;
 #[cfg(feature = "grpc")]
 mod trailers;
@@ -6,13 +8,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+#[cfg(feature = "grpc")]
+pub(crate) use ending::{End, Ending};
 use held_error::HeldError;
 use http::Response;
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http_body::{Body, Frame, SizeHint};
-#[cfg(feature = "grpc")]
-pub(crate) use trailers::{End, Ending};
 
 use super::transport::is_callers_doing;
 use crate::BoxError;
@@ -121,14 +123,14 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
             && self.second.is_none()
             && let Poll::Ready(Some(frame)) = self.poll_rest(cx)
         {
-            match frame.map(Frame::into_data) {
-                Ok(Ok(data)) if self.first.is_empty() && !data.is_empty() => self.first = data,
-                frame => {
-                    self.second =
-                        Some(Box::new(frame.map(|data| {
-                            data.map_or_else(|trailers| trailers, Frame::data)
-                        })))
+            match frame {
+                Ok(frame)
+                    if self.first.is_empty()
+                        && frame.data_ref().is_some_and(|data| !data.is_empty()) =>
+                {
+                    self.first = frame.into_data().unwrap_or_default();
                 }
+                other => self.second = Some(Box::new(other)),
             }
         }
     }
@@ -139,11 +141,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
             return Poll::Ready(None);
         };
         let frame = ready!(Pin::new(&mut *rest).poll_frame(cx));
-        if !frame
-            .as_ref()
-            .is_some_and(|frame| frame.as_ref().is_ok_and(Frame::is_data))
-            || rest.is_end_stream()
-        {
+        let is_data = matches!(&frame, Some(Ok(frame)) if frame.is_data());
+        if !is_data || rest.is_end_stream() {
             self.rest = None;
         }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
@@ -168,7 +167,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
         };
         #[cfg(feature = "grpc")]
         if guarded.ending.is_some() {
-            return self.towards_trailers(guarded, polled, cx);
+            return self.poll_with_ending(guarded, polled, cx);
         }
         let error = match polled {
             Poll::Ready(None) => return polled,
@@ -208,10 +207,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         }
         match this.guard.take() {
             Some(guard) => this.poll_guarded(guard, cx),
-            None => this
-                .second
-                .take()
-                .map_or_else(|| this.poll_rest(cx), |frame| Poll::Ready(Some(*frame))),
+            None => match this.second.take() {
+                Some(frame) => Poll::Ready(Some(*frame)),
+                None => this.poll_rest(cx),
+            },
         }
     }
 
@@ -239,9 +238,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         };
         let mut size = SizeHint::new();
         size.set_lower(rest.lower().saturating_add(taken));
-        rest.upper()
-            .into_iter()
-            .for_each(|upper| size.set_upper(upper.saturating_add(taken)));
+        if let Some(upper) = rest.upper() {
+            size.set_upper(upper.saturating_add(taken));
+        }
         size
     }
 }

@@ -5,25 +5,10 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
-use tonic::Code;
 
+use super::ending::{End, Ending};
 use super::{GuardState, Polled, ResponseBody};
-use crate::engine::BodyGuard;
-use crate::grpc::status;
-use crate::{BoxError, Error};
-
-/// Has the last word on a streaming body: it settles the guard and makes the last frame.
-pub(crate) trait Ending: Send + Sync {
-    fn end(&self, guard: &BodyGuard, end: End) -> Result<HeaderMap, BoxError>;
-}
-
-pub(crate) enum End {
-    /// Empty if the body ended without any.
-    Trailers(HeaderMap),
-    Broken(BoxError),
-    /// The deadline passed, or the call was cancelled.
-    Interrupted(Error),
-}
+use crate::BoxError;
 
 impl<B> ResponseBody<B> {
     pub(crate) fn of_trailers(trailers: HeaderMap) -> Self {
@@ -83,15 +68,21 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
     }
 
     /// Passes data on, and gives whatever ends the body to its [`Ending`].
-    pub(super) fn towards_trailers(
+    pub(super) fn poll_with_ending(
         &mut self,
         mut guarded: Box<GuardState>,
         polled: Poll<Polled>,
         cx: &mut Context<'_>,
     ) -> Poll<Polled> {
         let is_unanswered = matches!(polled, Poll::Pending | Poll::Ready(Some(Err(_))));
+        let is_real_failure = match (&polled, &guarded.ending) {
+            (Poll::Ready(Some(Ok(frame))), Some(ending)) => frame
+                .trailers_ref()
+                .is_some_and(|trailers| ending.is_real_failure(trailers)),
+            _ => false,
+        };
         let end = match (guarded.guard.poll_interrupted(is_unanswered, cx), polled) {
-            (Poll::Ready(error), polled) if !is_real_failure(&polled) => End::Interrupted(error),
+            (Poll::Ready(error), _) if !is_real_failure => End::Interrupted(error),
             (_, Poll::Ready(Some(Err(error)))) => End::Broken(error),
             (_, Poll::Ready(None)) => End::Trailers(HeaderMap::new()),
             (_, Poll::Ready(Some(Ok(frame)))) if frame.is_trailers() => {
@@ -109,13 +100,4 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
             .map(|ending| ending.end(&guarded.guard, end));
         Poll::Ready(last.map(|last| last.map(Frame::trailers)))
     }
-}
-
-/// Once time is up, a success is too late and a reset or cancellation is only an echo of that.
-fn is_real_failure(polled: &Poll<Polled>) -> bool {
-    let Poll::Ready(Some(Ok(frame))) = polled else {
-        return false;
-    };
-    let code = frame.trailers_ref().and_then(status::code);
-    !matches!(code, None | Some(Code::Ok | Code::Cancelled))
 }

@@ -1,0 +1,27 @@
+use restraint_core::path::covers;
+
+/// Each path stands for itself and for everything beneath it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Paths(Vec<String>);
+
+impl Paths {
+    pub(crate) fn new(paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let mut all = Self::default();
+        all.extend(paths);
+        all
+    }
+
+    pub(crate) fn extend(&mut self, paths: impl IntoIterator<Item: AsRef<str>>) {
+        let rooted = |path: &str| {
+            format!("/{}", path.trim_matches('/'))
+                .trim_end_matches('/')
+                .to_owned()
+        };
+        self.0
+            .extend(paths.into_iter().map(|path| rooted(path.as_ref())));
+    }
+
+    pub(crate) fn contains(&self, path: &str) -> bool {
+        self.0.iter().any(|root| covers(root, path))
+    }
+}

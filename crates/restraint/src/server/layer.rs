@@ -1,0 +1,120 @@
+//! The server layer and its settings.
+
+use std::sync::Arc;
+
+use super::settings::Settings;
+use crate::engine::{Engine, HasAdmission, HasDeadline, Stages};
+use crate::http::paths::Paths;
+use crate::{Builder, Priority, Snapshot};
+
+/// Protects an HTTP or gRPC server, and gives its handlers' calls the request's [`Context`](crate::Context).
+///
+/// It holds each request to the deadline that it came with or to its own, limits and sheds load,
+/// and says in `Restraint-Report` what happened. Refusals are responses, so the inner service's
+/// error type is kept and axum needs no `HandleErrorLayer`. Clones, and every route that it is
+/// applied to, share one limit.
+///
+/// With the `grpc` feature it fits tonic's `Server::builder().layer(..)`, and tells the protocols
+/// apart by each request's content type.
+///
+/// ```
+/// use std::time::Duration;
+/// use axum::{Router, routing::get};
+/// use restraint::ServerLayer;
+///
+/// let app: Router = Router::new()
+///     .route("/", get(async || "hello"))
+///     .layer(ServerLayer::builder().deadline(Duration::from_secs(2)).limit(256).build()?);
+/// # Ok::<(), restraint::BoxError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ServerLayer {
+    pub(crate) engine: Arc<Engine>,
+    pub(super) settings: Arc<Settings>,
+}
+
+impl ServerLayer {
+    /// Starts from the defaults: no deadline of its own, 1,024 requests at once and 1,024 waiting.
+    pub fn builder() -> Builder<Self> {
+        Builder::new().name("server")
+    }
+
+    /// Its counts and state at this moment.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::of(&self.engine)
+    }
+
+    /// A builder that starts from these settings and keeps the counts. The limits are shared only
+    /// while their settings stay the same.
+    pub fn to_builder(&self) -> Builder<Self> {
+        Builder::continuing(&self.engine, Settings::clone(&self.settings))
+    }
+
+    /// Sheds all work below this priority, whatever the load. [`Priority::Sheddable`] lets
+    /// everything in again.
+    pub fn shed_below(&self, priority: Priority) {
+        if let Some(admission) = &self.engine.admission {
+            admission.shed_below(priority);
+        }
+    }
+}
+
+impl Stages for ServerLayer {
+    const KIND: &'static str = "server";
+    const DEADLINE: bool = true;
+    const ADMISSION: bool = true;
+    const SERVER: bool = true;
+    type Extra = Settings;
+
+    fn assemble(engine: Arc<Engine>, settings: Settings) -> Self {
+        Self {
+            engine,
+            settings: Arc::new(settings),
+        }
+    }
+}
+
+impl HasDeadline for ServerLayer {}
+impl HasAdmission for ServerLayer {}
+
+impl Builder<ServerLayer> {
+    /// Paths whose responses may stream for longer than the deadline. There the configured
+    /// deadline ends at the response headers and is not sent on, as it is for upgrades.
+    ///
+    /// A path covers everything beneath it: `/events` covers `/events/7` but not `/eventsful`, nor
+    /// a path with a `..` segment in any spelling.
+    pub fn streaming_paths(mut self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.extra.streaming = Paths::new(paths);
+        self
+    }
+
+    /// Paths whose requests are [critical](crate::Priority::Critical), and so pass under overload.
+    ///
+    /// By default `/health`, `/healthz`, `/livez`, `/readyz` and gRPC's health service.
+    pub fn critical_paths(mut self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.extra.critical = Paths::new(paths);
+        self
+    }
+
+    /// The retries that all of one request's calls may make together. 10 by default.
+    pub fn retry_allowance(mut self, retries: impl Into<Option<u32>>) -> Self {
+        self.extra.retry_allowance = retries.into();
+        self
+    }
+
+    /// Adds `x-envoy-ratelimited` to a final failure, which stops an Envoy from retrying it.
+    pub fn envoy(mut self, envoy: bool) -> Self {
+        self.extra.envoy = envoy;
+        self
+    }
+
+    /// Says that the inner service does nothing but forward each request through one client and
+    /// return its result, as a proxy does. Only then is that call's proof of no effect passed up.
+    ///
+    /// A relay that gets a failed response to a request that it may not repeat leaves the retry to
+    /// its caller: it adds no `final` and no stop signal.
+    pub fn relay(mut self, relay: bool) -> Self {
+        self.extra.relay = relay;
+        self
+    }
+}

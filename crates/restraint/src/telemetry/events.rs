@@ -1,0 +1,24 @@
+//! What the engine tells telemetry.
+
+use restraint_core::Moment;
+use restraint_core::admission::Load;
+
+use crate::{BreakerState, Report};
+
+/// A call that has ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Finished {
+    pub(crate) report: Report,
+    /// Attempts that this layer dispatched.
+    pub(crate) sent: u32,
+    pub(crate) started: Moment,
+    pub(crate) now: Moment,
+}
+
+/// The state of a layer's stages at one moment. What the layer lacks is `None`.
+#[derive(Clone, Copy)]
+pub(crate) struct Levels {
+    pub(crate) tokens: Option<f64>,
+    pub(crate) breaker: Option<BreakerState>,
+    pub(crate) load: Option<Load>,
+}
