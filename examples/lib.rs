@@ -6,17 +6,26 @@ mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
 
-    #[doc = include_str!("../docs/guides/durable.md")]
-    struct Durable;
-
     #[doc = include_str!("../docs/getting-started/from-tower.md")]
     struct FromTower;
 
-    #[doc = include_str!("../docs/guides/layers.md")]
-    struct Layers;
+    #[doc = include_str!("../docs/getting-started/tutorial.md")]
+    struct Tutorial;
+
+    #[doc = include_str!("../docs/guides/calling.md")]
+    struct Calling;
+
+    #[doc = include_str!("../docs/guides/durable.md")]
+    struct Durable;
 
     #[doc = include_str!("../docs/guides/meshes.md")]
     struct Meshes;
+
+    #[doc = include_str!("../docs/guides/retries.md")]
+    struct Retries;
+
+    #[doc = include_str!("../docs/guides/serving.md")]
+    struct Serving;
 
     #[doc = include_str!("../docs/reference/settings.md")]
     struct Settings;
