@@ -12,6 +12,7 @@ mod fast_path;
 mod headers;
 mod hedging;
 mod hints;
+mod overload_guard;
 mod retry;
 mod server;
 mod telemetry;

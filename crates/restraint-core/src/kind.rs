@@ -7,12 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::time::{nanos, scale};
 use crate::{Keyed, Latency, Moment, Slot};
 
 /// Kinds that a layer tells apart. Any more count as one.
 pub const MAX_KINDS: u32 = 256;
 /// A kind that nobody has asked about for this long makes room for a new one.
 const IDLE: Duration = Duration::from_secs(600);
+/// The successes that it takes to tell a kind's latency with no queue.
+const UNLOADED_SAMPLES: u32 = 16;
+/// That latency takes this long to double, so that a growing queue does not pass for it.
+const UNLOADED_RISE: Duration = Duration::from_secs(600);
 /// The segments of a path that count.
 const MAX_SEGMENTS: usize = 6;
 /// A longer segment is a token or a title, and not a word of an API.
@@ -49,6 +54,9 @@ struct Record {
     name: Box<str>,
     is_public: bool,
     latency: Latency,
+    /// The lowest recent median in nanoseconds, or 0, and when it was set.
+    unloaded: AtomicU64,
+    unloaded_at: AtomicU64,
 }
 
 impl Record {
@@ -58,6 +66,8 @@ impl Record {
             name: name.into(),
             is_public,
             latency: Latency::default(),
+            unloaded: AtomicU64::new(0),
+            unloaded_at: AtomicU64::new(0),
         }
     }
 }
@@ -132,9 +142,25 @@ impl Kind {
         })
     }
 
+    /// Its median with nothing queued inside the service, once there are enough successes to tell.
+    /// It follows the median down at once, and up only over minutes.
+    pub fn unloaded(&self) -> Option<Duration> {
+        let nanos = self.0.unloaded.load(Relaxed);
+        (nanos > 0).then(|| Duration::from_nanos(nanos))
+    }
+
     /// Notes a success. A sample of them is enough.
     pub fn record_success(&self, started: Moment, ended: Moment) {
-        self.0.latency.record(started, ended);
+        let record = &self.0;
+        record.latency.record(started, ended);
+        if record.latency.samples() < UNLOADED_SAMPLES {
+            return;
+        }
+        let set_at = Moment::from_nanos(record.unloaded_at.swap(ended.as_nanos(), Relaxed));
+        let rise = 1.0 + ended.since(set_at).div_duration_f64(UNLOADED_RISE);
+        let highest = self.unloaded().map_or(Duration::MAX, |it| scale(it, rise));
+        let unloaded = record.latency.median().min(highest);
+        record.unloaded.store(nanos(unloaded), Relaxed);
     }
 }
 

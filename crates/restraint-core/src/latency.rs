@@ -67,6 +67,10 @@ impl Latency {
         }
     }
 
+    pub(crate) fn samples(&self) -> u32 {
+        self.samples.load(Relaxed)
+    }
+
     /// The time of a typical attempt, or zero before any was answered.
     #[inline]
     pub fn median(&self) -> Duration {

@@ -7,7 +7,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use loom::thread;
-use restraint_core::admission::{Admission, Arrival, Rank, Turn, Usage};
+use restraint_core::admission::{Admission, Arrival, Grant, Rank, Turn};
 use restraint_core::breaker::{BreakerState, Circuit, Mark};
 use restraint_core::budget::{Bucket, Purpose};
 use restraint_core::policy::{AdmissionPolicy, BreakerPolicy, BudgetPolicy};
@@ -87,31 +87,30 @@ fn arrive(admission: &Admission) -> Turn {
     let arrival = Arrival {
         rank: RANK,
         tenant: None,
+        kind: None,
         latest_start: Moment::NEVER,
     };
     if admission.try_admit(RANK) {
-        Turn::Admitted
+        Turn::Admitted(Grant::AT_ONCE)
     } else {
         admission.arrive(arrival, NOW, Waker::noop())
     }
 }
 
 fn release(admission: &Admission) {
-    admission.release(
-        Usage {
-            started: NOW,
-            ended: NOW,
-            health: Health::Healthy,
-        },
-        NOW,
-    );
+    if admission.release() {
+        admission.settle(Grant::AT_ONCE, None, NOW);
+    }
 }
 
 #[test]
 fn one_permit_goes_to_one_caller() {
     loom::model(|| {
         let (first, second) = race(&one_permit(), arrive, arrive);
-        assert_ne!(first == Turn::Admitted, second == Turn::Admitted);
+        assert_ne!(
+            first == Turn::Admitted(Grant::AT_ONCE),
+            second == Turn::Admitted(Grant::AT_ONCE)
+        );
     });
 }
 

@@ -2,32 +2,38 @@
 //!
 //! One word holds the count in flight and whether anyone waits. With nobody waiting and no rate
 //! limit, taking and returning a permit is one atomic update each. Otherwise permits are handed
-//! over under the lock, so that a newcomer can't overtake the queue. An adaptive limit also takes
-//! the lock for each permit that comes back, to learn from it.
+//! over under the lock, so that a newcomer can't overtake the queue. The same word says whether
+//! the overload [`guard`] is alert, and so must hear of every call.
 
-mod adaptive;
+mod guard;
 mod queue;
 mod rate;
 #[cfg(all(test, not(restraint_loom)))]
 mod tests;
 
 use std::task::Waker;
+use std::time::Duration;
 
-use adaptive::Adaptive;
+use guard::Guard;
+pub use guard::{Change, Exit, Fate, Grounds};
 pub use queue::Place;
 use queue::{Queue, Waiter};
 use rate::Rate;
 
+use crate::kind::KindId;
 use crate::policy::{AdmissionPolicy, Limit};
 use crate::sync::atomic::{
-    AtomicU8, AtomicU32, AtomicU64,
+    AtomicBool, AtomicU8, AtomicU32, AtomicU64,
     Ordering::{AcqRel, Acquire, Relaxed},
 };
 use crate::sync::{Mutex, lock};
 use crate::{Health, Moment, Priority};
 
 const SOMEONE_WAITS: u64 = 1 << 63;
+const GUARD_IS_ALERT: u64 = 1 << 62;
 const NO_RANK: u8 = u8::MAX;
+/// The most that an adaptive limit lets in.
+const ADAPTIVE_CEILING: u32 = 100_000;
 
 /// The order of service: by priority, and within one, fresh work before retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,6 +64,8 @@ pub struct Arrival<'a> {
     pub rank: Rank,
     /// Whose work it is.
     pub tenant: Option<&'a str>,
+    /// Its kind, which is needed only while the [guard is alert](Admission::is_guard_alert).
+    pub kind: Option<KindId>,
     /// After this it can no longer meet its deadline.
     pub latest_start: Moment,
 }
@@ -66,11 +74,39 @@ pub struct Arrival<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     /// It holds a permit, which it must [release](Admission::release).
-    Admitted,
+    Admitted(Grant),
     /// It is refused.
     Shed,
     /// It waits, and must [poll](Admission::poll) when it is woken or at this moment.
     Waiting(Place, Moment),
+}
+
+/// How a permit was come by. Hand it back with the permit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    waited_micros: u32,
+    /// How many calls were under the guard's limit, with this one. 0 if it is not one of them.
+    in_flight: u32,
+}
+
+impl Grant {
+    /// What [`Admission::try_admit`] grants.
+    pub const AT_ONCE: Self = Self {
+        waited_micros: 0,
+        in_flight: 0,
+    };
+
+    fn waited(self) -> Duration {
+        Duration::from_micros(self.waited_micros.into())
+    }
+
+    fn is_limited(self) -> bool {
+        self.in_flight > 0
+    }
+
+    fn in_flight(self) -> u32 {
+        self.in_flight
+    }
 }
 
 /// What a permit was used for.
@@ -93,6 +129,8 @@ pub struct Load {
     pub queued: u32,
     /// The concurrency limit.
     pub limit: u32,
+    /// The overload guard's limit on the kinds that suffer, while it has one.
+    pub guard_limit: Option<u32>,
 }
 
 /// Decides which work starts now, which waits and which is refused.
@@ -102,7 +140,10 @@ pub struct Admission {
     lowest_priority: AtomicU8,
     /// The rank for which, without a tenant, the full queue had no room when it was last touched.
     crowded_out: AtomicU8,
-    limit: AtomicU32,
+    limit: u32,
+    /// 0 while the guard has no limit.
+    guard_limit: AtomicU32,
+    has_change: AtomicBool,
     policy: AdmissionPolicy,
     inner: Mutex<Inner>,
 }
@@ -111,46 +152,46 @@ pub struct Admission {
 struct Inner {
     queue: Queue,
     rate: Option<Rate>,
-    adaptive: Option<Box<Adaptive>>,
+    guard: Option<Guard>,
     /// The waiter that has been asked to watch the clock for the rate limit.
     timekeeper: Option<Place>,
 }
 
 impl Inner {
-    fn refuse(&mut self) -> Turn {
-        if let Some(adaptive) = &mut self.adaptive {
-            adaptive.refused();
+    fn grant(&mut self, is_limited: bool, arrived: Moment, now: Moment) -> Grant {
+        let guard = self.guard.as_mut().filter(|_| is_limited);
+        Grant {
+            waited_micros: now
+                .since(arrived)
+                .as_micros()
+                .try_into()
+                .unwrap_or(u32::MAX),
+            in_flight: guard.map_or(0, |guard| guard.start(now)),
         }
-        Turn::Shed
-    }
-
-    fn decide(&mut self, place: Place, turn: Turn, now: Moment) -> Option<Waker> {
-        let waker = self.queue.decide(place, turn, now)?;
-        if turn == Turn::Shed {
-            self.refuse();
-        }
-        Some(waker)
     }
 }
 
 impl Admission {
     /// Limits with nothing in flight.
     pub fn new(policy: &AdmissionPolicy) -> Self {
-        let (limit, adaptive) = match policy.limit {
-            Limit::Fixed(limit) => (limit, None),
-            Limit::Adaptive => (adaptive::FIRST_LIMIT, Some(Box::new(Adaptive::new()))),
+        let (limit, is_adaptive) = match policy.limit {
+            Limit::Fixed(limit) => (limit, false),
+            Limit::Adaptive => (ADAPTIVE_CEILING, true),
         };
+        let guard = (policy.guard || is_adaptive).then(|| Guard::new(is_adaptive));
         let rate = policy.rate.as_ref().map(Rate::new);
         Self {
-            state: AtomicU64::new(0),
+            state: AtomicU64::new(if is_adaptive { GUARD_IS_ALERT } else { 0 }),
             lowest_priority: AtomicU8::new(Priority::Sheddable as u8),
             crowded_out: AtomicU8::new(NO_RANK),
-            limit: AtomicU32::new(limit),
+            limit,
+            guard_limit: AtomicU32::new(0),
+            has_change: AtomicBool::new(false),
             policy: policy.clone(),
             inner: Mutex::new(Inner {
                 queue: Queue::default(),
                 rate,
-                adaptive,
+                guard,
                 timekeeper: None,
             }),
         }
@@ -159,7 +200,7 @@ impl Admission {
     /// Takes a permit if that needs no lock. If not, [`arrive`](Self::arrive) decides.
     #[inline]
     pub fn try_admit(&self, rank: Rank) -> bool {
-        let limit = u64::from(self.limit.load(Relaxed));
+        let limit = u64::from(self.limit);
         self.policy.rate.is_none()
             && self.accepts(rank)
             && self
@@ -174,15 +215,25 @@ impl Admission {
         if !self.accepts(rank) {
             return true;
         }
-        // A rate changes with time alone, and an adaptive limit learns from each refusal.
-        if self.policy.rate.is_some() || self.policy.limit == Limit::Adaptive {
+        // A rate changes with time alone, and the guard treats each kind differently.
+        if self.policy.rate.is_some() || self.is_guard_alert() {
             return false;
         }
         if self.policy.queue > 0 {
             return self.crowded_out.load(Relaxed) == rank.code() && !has_tenant();
         }
-        let limit = self.limit.load(Relaxed);
-        self.state.load(Acquire) >= u64::from(limit) + u64::from(self.reserve_for(rank, limit))
+        u64::from(self.state.load(Acquire) as u32) >= self.ceiling_for(rank)
+    }
+
+    /// Whether the overload guard needs to know the kind of each arrival.
+    #[inline]
+    pub fn is_guard_alert(&self) -> bool {
+        self.state.load(Acquire) & GUARD_IS_ALERT != 0
+    }
+
+    /// Whether the overload guard would learn from an attempt with this fate.
+    pub fn guard_wants(&self, fate: Fate) -> bool {
+        fate != Fate::Other && (self.is_guard_alert() || (fate.is_miss() && self.policy.guard))
     }
 
     /// Admits, queues or refuses work. `waker` is woken when a waiter should poll.
@@ -190,31 +241,42 @@ impl Admission {
         let Arrival {
             rank,
             tenant,
+            kind,
             latest_start,
         } = arrival;
         if !self.accepts(rank) {
             return Turn::Shed;
         }
         self.locked(now, |inner, woken| {
-            let is_first = inner.queue.best_rank().is_none_or(|best| rank < best);
-            if is_first && self.take_permit(inner, rank, now) {
-                return Turn::Admitted;
+            let guard = inner.guard.as_mut().zip(kind);
+            let limited_start =
+                guard.and_then(|(guard, kind)| guard.arrive(kind, latest_start, now));
+            let is_limited = limited_start.is_some();
+            let latest_start = match limited_start {
+                Some(start) if rank.priority() != Priority::Critical => start,
+                _ => latest_start,
+            };
+            let has_room = !is_limited || self.guard_has_room(inner, rank, now);
+            let ahead = inner.queue.best_rank(is_limited);
+            let is_first = ahead.is_none_or(|best| rank < best);
+            if is_first && has_room && self.take_permit(inner, rank, now) {
+                return Turn::Admitted(inner.grant(is_limited, now, now));
             }
-            if self.state.load(Acquire) as u32 >= self.limit.load(Relaxed) {
-                self.adapt(inner, |adaptive| adaptive.blocked(latest_start, now));
+            if is_limited && let Some(guard) = &mut inner.guard {
+                guard.held_back(now);
             }
             if now >= latest_start || self.next_start(inner, rank) > latest_start {
-                return inner.refuse();
+                return Turn::Shed;
             }
-            let lane = inner.queue.lane(rank, tenant);
+            let lane = inner.queue.lane(rank, tenant, is_limited);
             if inner.queue.len() >= self.policy.queue as usize {
                 match inner.queue.victim_for(lane) {
-                    Some(victim) => woken.extend(inner.decide(victim, Turn::Shed, now)),
+                    Some(victim) => woken.extend(inner.queue.decide(victim, Turn::Shed, now)),
                     None => {
                         if tenant.is_none() {
                             self.crowded_out.store(rank.code(), Relaxed);
                         }
-                        return inner.refuse();
+                        return Turn::Shed;
                     }
                 }
             }
@@ -222,6 +284,7 @@ impl Admission {
             let waiter = Waiter {
                 arrived: now,
                 latest_start,
+                kind,
                 waker: waker.clone(),
             };
             Turn::Waiting(inner.queue.push(lane, waiter), latest_start)
@@ -247,7 +310,7 @@ impl Admission {
                         },
                     );
                 }
-                inner.decide(place, Turn::Shed, now);
+                inner.queue.decide(place, Turn::Shed, now);
             }
             inner.queue.collect(place).unwrap_or(Turn::Shed)
         })
@@ -256,22 +319,50 @@ impl Admission {
     /// Gives up a place, and the permit too if one had just been granted to it.
     pub fn leave(&self, place: Place, now: Moment) {
         self.locked(now, |inner, _| {
-            inner.decide(place, Turn::Shed, now);
-            if inner.queue.collect(place) == Some(Turn::Admitted) {
+            if let (Some(guard), Some(waiter)) = (&mut inner.guard, inner.queue.get_mut(place))
+                && let Some(kind) = waiter.kind
+            {
+                guard.left(kind, now.since(waiter.arrived));
+            }
+            inner.queue.decide(place, Turn::Shed, now);
+            if let Some(Turn::Admitted(grant)) = inner.queue.collect(place) {
                 self.state.fetch_sub(1, AcqRel);
+                if let Some(guard) = &mut inner.guard {
+                    guard.end(grant, now);
+                }
             }
         });
     }
 
-    /// Returns a permit.
+    /// Returns a permit. If that returns true, or the attempt ran out of time, the guard or the
+    /// queue needs more, and [`settle`](Self::settle) must follow.
     #[inline]
-    pub fn release(&self, usage: Usage, now: Moment) {
-        let state = self.state.fetch_sub(1, AcqRel);
-        if state & SOMEONE_WAITS != 0 || self.policy.limit == Limit::Adaptive {
-            self.locked(now, |inner, _| {
-                self.adapt(inner, |adaptive| adaptive.record(usage, state as u32, now));
-            });
+    #[must_use]
+    pub fn release(&self) -> bool {
+        self.state.fetch_sub(1, AcqRel) & (SOMEONE_WAITS | GUARD_IS_ALERT) != 0
+    }
+
+    /// Ends a grant, tells the guard how its attempt went, and serves the queue. It may come
+    /// before the [`release`](Self::release), since a body that streams is no load to the guard.
+    pub fn settle(&self, grant: Grant, exit: Option<&Exit>, now: Moment) {
+        self.locked(now, |inner, _| {
+            if let Some(guard) = &mut inner.guard {
+                guard.end(grant, now);
+                if let Some(exit) = exit {
+                    guard.learn(grant, exit, self.state.load(Acquire) as u32, now);
+                }
+            }
+        });
+    }
+
+    /// Says, once, that the guard has begun or ceased to hold calls back.
+    pub fn take_change(&self) -> Option<Change> {
+        if !self.has_change.load(Relaxed) {
+            return None;
         }
+        let mut inner = lock(&self.inner);
+        self.has_change.store(false, Relaxed);
+        inner.guard.as_mut()?.take_change()
     }
 
     /// Refuses all work below this priority, whatever the load.
@@ -292,10 +383,15 @@ impl Admission {
         } else {
             lock(&self.inner).queue.len() as u32
         };
+        let guard_limit = Some(self.guard_limit.load(Relaxed)).filter(|limit| *limit > 0);
         Load {
             in_flight: state as u32,
             queued,
-            limit: self.limit.load(Relaxed),
+            limit: match self.policy.limit {
+                Limit::Adaptive => guard_limit.unwrap_or(self.limit),
+                Limit::Fixed(limit) => limit,
+            },
+            guard_limit,
         }
     }
 
@@ -312,6 +408,9 @@ impl Admission {
         self.crowded_out.store(NO_RANK, Relaxed);
         let result = change(&mut inner, &mut woken);
         self.serve(&mut inner, now, &mut woken);
+        if let Some(guard) = &inner.guard {
+            self.publish(guard, now);
+        }
         if !woken.is_empty() {
             self.crowded_out.store(NO_RANK, Relaxed);
         }
@@ -320,28 +419,32 @@ impl Admission {
         result
     }
 
-    fn adapt(&self, inner: &mut Inner, learn: impl FnOnce(&mut Adaptive)) {
-        if let Some(adaptive) = &mut inner.adaptive {
-            let before = adaptive.limit();
-            learn(adaptive);
-            if adaptive.limit() != before {
-                self.limit.store(adaptive.limit(), Relaxed);
-            }
+    /// Copies what is read without the lock.
+    fn publish(&self, guard: &Guard, now: Moment) {
+        if guard.is_alert(now) != self.is_guard_alert() {
+            self.state.fetch_xor(GUARD_IS_ALERT, AcqRel);
         }
+        self.guard_limit.store(guard.limit().unwrap_or(0), Relaxed);
+        self.has_change.store(guard.has_change(), Relaxed);
     }
 
     fn serve(&self, inner: &mut Inner, now: Moment, woken: &mut Vec<Waker>) {
-        while let Some((place, waiter)) = inner.queue.next(now) {
+        let mut with_limited = true;
+        while let Some((place, waiter)) = inner.queue.next(with_limited, now) {
+            let (arrived, rank) = (waiter.arrived, place.rank());
             let turn = if now >= waiter.latest_start {
                 Turn::Shed
-            } else if self.take_permit(inner, place.rank(), now) {
-                Turn::Admitted
+            } else if place.is_limited() && !self.guard_has_room(inner, rank, now) {
+                with_limited = false;
+                continue;
+            } else if self.take_permit(inner, rank, now) {
+                Turn::Admitted(inner.grant(place.is_limited(), arrived, now))
             } else {
                 return self.appoint_timekeeper(inner, place, now, woken);
             };
-            woken.extend(inner.decide(place, turn, now));
+            woken.extend(inner.queue.decide(place, turn, now));
         }
-        if self.state.load(Acquire) & SOMEONE_WAITS != 0 {
+        if inner.queue.len() == 0 && self.state.load(Acquire) & SOMEONE_WAITS != 0 {
             self.state.fetch_and(!SOMEONE_WAITS, AcqRel);
         }
     }
@@ -365,10 +468,15 @@ impl Admission {
         }
     }
 
+    fn guard_has_room(&self, inner: &mut Inner, rank: Rank, now: Moment) -> bool {
+        let reserve = |limit| self.reserve_for(rank, limit);
+        let guard = inner.guard.as_mut();
+        guard.is_none_or(|guard| guard.has_room(reserve, now))
+    }
+
     fn take_permit(&self, inner: &mut Inner, rank: Rank, now: Moment) -> bool {
-        let limit = self.limit.load(Relaxed);
-        let limit = u64::from(limit) + u64::from(self.reserve_for(rank, limit));
-        let add_one = |state: u64| (state & !SOMEONE_WAITS < limit).then(|| state + 1);
+        let limit = self.ceiling_for(rank);
+        let add_one = |state: u64| (u64::from(state as u32) < limit).then(|| state + 1);
         let taken = self.next_start(inner, rank) <= now
             && self.state.fetch_update(AcqRel, Acquire, add_one).is_ok();
         if taken && let Some(rate) = &mut inner.rate {
@@ -383,6 +491,10 @@ impl Admission {
             (Some(rate), Some(policy)) => rate.next_start(self.reserve_for(rank, policy.burst)),
             _ => Moment::ZERO,
         }
+    }
+
+    fn ceiling_for(&self, rank: Rank) -> u64 {
+        u64::from(self.limit) + u64::from(self.reserve_for(rank, self.limit))
     }
 
     /// How far work of this rank may go beyond `limit`.

@@ -3,14 +3,16 @@
 //! Each tenant has a lane in each rank. Ranks are served strictly in order, and the lanes of one
 //! rank take turns. A lane is first-in-first-out, which is fairest while everyone will be served.
 //! Once it shows that they won't, it is last-in-first-out until it empties: the newest waiter has
-//! the most time left, and its caller is the likeliest to still be there.
+//! the most time left, and its caller is the likeliest to still be there. A lane that the overload
+//! guard limits starts out that way, unless its work is critical.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::task::Waker;
 
 use super::{Rank, Turn};
-use crate::Moment;
+use crate::kind::KindId;
+use crate::{Moment, Priority};
 
 /// A waiter's claim on the queue. Give it up with [`Admission::leave`](super::Admission::leave)
 /// unless [`Admission::poll`](super::Admission::poll) has returned its turn.
@@ -24,6 +26,10 @@ impl Place {
     pub(super) fn rank(self) -> Rank {
         self.lane.rank
     }
+
+    pub(super) fn is_limited(self) -> bool {
+        self.lane.is_limited
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,12 +37,15 @@ pub(super) struct LaneId {
     rank: Rank,
     /// A keyed hash, so that no name is stored and none can be chosen to share another's lane.
     tenant: u64,
+    /// Whether the overload guard limits its waiters, which then must not hold up the others.
+    is_limited: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Waiter {
     pub(super) arrived: Moment,
     pub(super) latest_start: Moment,
+    pub(super) kind: Option<KindId>,
     pub(super) waker: Waker,
 }
 
@@ -63,6 +72,7 @@ pub(super) struct Queue {
     by_turn: BTreeMap<(Rank, u64), LaneId>,
     by_length: BTreeSet<(Rank, usize, u64)>,
     len: usize,
+    unlimited_lanes: usize,
     decided: HashMap<Place, Turn>,
     /// Numbers both arrivals and turns.
     counter: u64,
@@ -74,9 +84,13 @@ impl Queue {
         self.len
     }
 
-    pub(super) fn lane(&self, rank: Rank, tenant: Option<&str>) -> LaneId {
+    pub(super) fn lane(&self, rank: Rank, tenant: Option<&str>, is_limited: bool) -> LaneId {
         let tenant = tenant.map_or(0, |tenant| self.hasher.hash_one(tenant));
-        LaneId { rank, tenant }
+        LaneId {
+            rank,
+            tenant,
+            is_limited,
+        }
     }
 
     pub(super) fn push(&mut self, id: LaneId, waiter: Waiter) -> Place {
@@ -85,16 +99,25 @@ impl Queue {
         let mut lane = self.take_lane(id).unwrap_or(Lane {
             waiters: BTreeMap::new(),
             turn: arrival,
-            is_overloaded: false,
+            is_overloaded: id.is_limited && id.rank.priority() != Priority::Critical,
         });
         lane.waiters.insert(arrival, waiter);
         self.put_lane(id, lane);
         Place { lane: id, arrival }
     }
 
+    /// The lane to serve next. Limited lanes are passed over unless `with_limited`.
+    fn next_lane(&self, with_limited: bool) -> Option<LaneId> {
+        if !with_limited && self.unlimited_lanes == 0 {
+            return None;
+        }
+        let mut lanes = self.by_turn.values().copied();
+        lanes.find(|lane| with_limited || !lane.is_limited)
+    }
+
     /// The waiter to serve next.
-    pub(super) fn next(&mut self, now: Moment) -> Option<(Place, &Waiter)> {
-        let id = *self.by_turn.first_key_value()?.1;
+    pub(super) fn next(&mut self, with_limited: bool, now: Moment) -> Option<(Place, &Waiter)> {
+        let id = self.next_lane(with_limited)?;
         let lane = self.lanes.get_mut(&id)?;
         let oldest = lane.waiters.first_key_value()?;
         lane.is_overloaded |= oldest.1.is_stale(now);
@@ -107,8 +130,8 @@ impl Queue {
     }
 
     /// The best rank that is waiting.
-    pub(super) fn best_rank(&self) -> Option<Rank> {
-        self.by_turn.first_key_value().map(|(_, id)| id.rank)
+    pub(super) fn best_rank(&self, with_limited: bool) -> Option<Rank> {
+        self.next_lane(with_limited).map(|id| id.rank)
     }
 
     /// The waiter that must make room for a newcomer to this lane, if any has less right to it:
@@ -137,7 +160,7 @@ impl Queue {
         let mut lane = self.take_lane(place.lane)?;
         let was_oldest = lane.waiters.keys().next() == Some(&place.arrival);
         let waiter = lane.waiters.remove(&place.arrival)?;
-        if turn == Turn::Admitted {
+        if turn != Turn::Shed {
             self.counter += 1;
             lane.turn = self.counter;
         } else {
@@ -155,6 +178,7 @@ impl Queue {
     fn take_lane(&mut self, id: LaneId) -> Option<Lane> {
         let lane = self.lanes.remove(&id)?;
         self.len -= lane.waiters.len();
+        self.unlimited_lanes -= usize::from(!id.is_limited);
         self.by_turn.remove(&(id.rank, lane.turn));
         self.by_length
             .remove(&(id.rank, lane.waiters.len(), lane.turn));
@@ -164,6 +188,7 @@ impl Queue {
     fn put_lane(&mut self, id: LaneId, lane: Lane) {
         if !lane.waiters.is_empty() {
             self.len += lane.waiters.len();
+            self.unlimited_lanes += usize::from(!id.is_limited);
             self.by_turn.insert((id.rank, lane.turn), id);
             self.by_length
                 .insert((id.rank, lane.waiters.len(), lane.turn));

@@ -8,8 +8,8 @@ use super::invalid::{InvalidPolicy, at_least_one, ensure};
 pub enum Limit {
     /// This many.
     Fixed(u32),
-    /// As many as keep the service busy without a long queue inside it, found from its latency
-    /// and throughput. Written `"adaptive"`.
+    /// As many as keep the service busy without a long queue inside it. It is the overload guard
+    /// with no ceiling, a lower target latency, and no wait for calls to miss. Written `"adaptive"`.
     Adaptive,
 }
 
@@ -81,6 +81,9 @@ settings! {
     pub struct AdmissionPolicy {
         /// Calls in flight at once, or [`Limit::Adaptive`]. 1,024 by default.
         limit: Limit = Limit::Fixed(1024) => into,
+        /// Holds calls back, beneath the limit, while they run out of time in an overloaded
+        /// service. On by default, and always with [`Limit::Adaptive`].
+        guard: bool = true,
         /// Calls that may wait for their turn. 1,024 by default.
         queue: u32 = 1024,
         /// How far critical work, such as health checks and reconciliation, may exceed the limit

@@ -1,8 +1,8 @@
 use std::task::Waker;
 
-use restraint_core::admission::{Admission, Arrival, Rank, Turn, Usage};
+use restraint_core::Priority;
+use restraint_core::admission::{Admission, Arrival, Grant, Rank, Turn};
 use restraint_core::policy::{AdmissionPolicy, RatePolicy};
-use restraint_core::{Health, Priority};
 
 use super::*;
 
@@ -42,12 +42,14 @@ proptest! {
             match step {
                 Step::Arrive(priority, is_retry, patience) => {
                     let rank = Rank::new(priority, is_retry);
-                    let arrival = Arrival { rank, tenant: None, latest_start: at(now + patience) };
-                    turns.push(if admission.try_admit(rank) { Turn::Admitted } else { admission.arrive(arrival, at(now), Waker::noop()) });
+                    let arrival = Arrival { rank, tenant: None, kind: None, latest_start: at(now + patience) };
+                    turns.push(if admission.try_admit(rank) { Turn::Admitted(Grant::AT_ONCE) } else { admission.arrive(arrival, at(now), Waker::noop()) });
                 }
                 Step::Release if held > 0 => {
                     held -= 1;
-                    admission.release(Usage { started: at(now), ended: at(now), health: Health::Healthy }, at(now));
+                    if admission.release() {
+                        admission.settle(Grant::AT_ONCE, None, at(now));
+                    }
                 }
                 Step::Leave(index) if !waiting.is_empty() => admission.leave(waiting.swap_remove(index.index(waiting.len())), at(now)),
                 Step::Wait(millis) => now += millis,
@@ -56,7 +58,7 @@ proptest! {
             turns.extend(waiting.drain(..).map(|place| admission.poll(place, at(now), Waker::noop())));
             for turn in turns {
                 match turn {
-                    Turn::Admitted => (held, admitted) = (held + 1, admitted + 1),
+                    Turn::Admitted(_) => (held, admitted) = (held + 1, admitted + 1),
                     Turn::Waiting(place, _) => waiting.push(place),
                     Turn::Shed => {}
                 }

@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use restraint_core::admission::{Place, Usage};
+use restraint_core::admission::{Fate, Place, Usage};
 use restraint_core::{Health, Moment};
 
 use super::stage::{AnyStages, Blocked, BreakerTicket, Candidate, Permit};
@@ -51,7 +51,7 @@ impl Permits {
             && self.permit.is_none()
             && let Some(admission) = &engine.admission
         {
-            match admission.enter(candidate, now, waker) {
+            match admission.enter(engine, candidate, now, waker) {
                 Ok(permit) => self.permit = Some(permit),
                 // A probe must not sit in a queue, and the breaker may open meanwhile.
                 Err(blocked) => {
@@ -120,10 +120,18 @@ impl Permits {
         if self.ticket.is_probe() {
             self.release_ticket(engine, call, usage, now);
         }
-        if let Some(admission) = &engine.admission
-            && admission.releases_at_headers(is_open_ended)
-        {
-            self.release_permit(engine, call, usage, now);
+        if let (Some(admission), Some(permit)) = (&engine.admission, &mut self.permit) {
+            admission.answered(engine, call, permit, now);
+            if admission.releases_at_headers(is_open_ended) {
+                self.release_permit(engine, call, usage, now);
+            }
+        }
+    }
+
+    /// Says what became of an attempt that has no response yet, for the overload guard.
+    pub(super) fn note_fate(&mut self, fate: Fate) {
+        if let Some(permit) = &mut self.permit {
+            permit.fate.get_or_insert(fate);
         }
     }
 

@@ -77,6 +77,13 @@ impl<K: HasAdmission> Builder<K> {
         self
     }
 
+    /// Whether the overload guard holds calls back, beneath the limit, while they run out of time
+    /// in an overloaded service. On by default.
+    pub fn overload_guard(mut self, is_on: bool) -> Self {
+        self.config.policy.admission.get_or_insert_default().guard = is_on;
+        self
+    }
+
     /// How many calls may wait for their turn. 1,024 by default.
     pub fn queue(mut self, length: u32) -> Self {
         self.config.policy.admission.get_or_insert_default().queue = length;

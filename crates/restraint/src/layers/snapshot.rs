@@ -52,6 +52,8 @@ pub struct AdmissionSnapshot {
     pub queued: u32,
     /// The concurrency limit.
     pub limit: u32,
+    /// The overload guard's limit on the kinds of call that suffer, while it has one.
+    pub guard_limit: Option<u32>,
     /// Work below this priority is shed whatever the load.
     pub shed_below: Priority,
 }
@@ -86,6 +88,7 @@ impl Snapshot {
                 in_flight: load.in_flight,
                 queued: load.queued,
                 limit: load.limit,
+                guard_limit: load.guard_limit,
                 shed_below: admission.lowest_priority(),
             }),
             stopped,

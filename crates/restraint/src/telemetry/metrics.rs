@@ -43,6 +43,7 @@ struct Gauges {
     in_flight: OnceLock<Gauge>,
     queued: OnceLock<Gauge>,
     limit: OnceLock<Gauge>,
+    guard_limit: OnceLock<Gauge>,
 }
 
 impl Metrics {
@@ -126,6 +127,8 @@ impl Metrics {
                 "restraint_concurrency_limit",
                 load.limit.into(),
             );
+            let guard_limit = load.guard_limit.unwrap_or(0).into();
+            set(&gauges.guard_limit, "restraint_guard_limit", guard_limit);
         }
     }
 
@@ -191,6 +194,10 @@ fn describe() {
     );
     describe_gauge!("restraint_breaker_state", "0 closed, 1 half-open, 2 open");
     describe_gauge!("restraint_in_flight", "Calls that hold a permit");
+    describe_gauge!(
+        "restraint_guard_limit",
+        "The overload guard's limit on the calls that suffer, or 0 while it has none"
+    );
     describe_gauge!("restraint_queued", "Calls that wait for a permit");
     describe_gauge!(
         "restraint_concurrency_limit",

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 pub(crate) use events::{Finished, Levels};
 use restraint_core::Moment;
+use restraint_core::admission::{Change, Grounds};
+use restraint_core::kind::Kind;
 pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
@@ -145,6 +147,40 @@ impl Telemetry {
         self.metrics.breaker_changed(state, levels());
     }
 
+    #[cold]
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn guard_changed(&self, change: &Change, levels: impl FnOnce() -> Levels) {
+        let (dependency, key) = (self.name(), "admission.guard");
+        let ceased = |evidence| {
+            tracing::info!(
+                target: "restraint",
+                dependency,
+                evidence,
+                key,
+                "the overload guard ceased to limit calls"
+            );
+        };
+        match change {
+            Change::Began {
+                kind,
+                grounds,
+                patience,
+            } => tracing::warn!(
+                target: "restraint",
+                dependency,
+                kind = ?shown_name(kind),
+                evidence = %grounds,
+                ?patience,
+                key = if matches!(grounds, Grounds::Foreseen { .. }) { "admission.limit" } else { key },
+                "the overload guard began to limit this kind of call, and any other that suffers"
+            ),
+            Change::Passed => ceased("no call has had to wait for a while"),
+            Change::NotFull => ceased("a limit did not help, so the service is slow and not full"),
+        }
+        #[cfg(feature = "metrics")]
+        self.metrics.set_gauges(levels());
+    }
+
     pub(crate) fn succeeded(&self) -> u64 {
         self.succeeded.load(Relaxed)
     }
@@ -155,5 +191,13 @@ impl Telemetry {
 
     pub(crate) fn other_attempts(&self) -> u64 {
         self.other_attempts.load(Relaxed)
+    }
+}
+
+/// A path may hold a secret, so a kind that was made from one is shown by its method alone.
+fn shown_name(kind: &Kind) -> &str {
+    match kind.name().split_once(' ') {
+        Some((method, _)) if !kind.is_public() => method,
+        _ => kind.name(),
     }
 }

@@ -82,6 +82,10 @@ impl Scrape {
             self.gauge("queued", help, labels, admission.queued as f64)?;
             let help = "The most calls that may hold a permit";
             self.gauge("concurrency_limit", help, labels, admission.limit as f64)?;
+            let help =
+                "The overload guard's limit on the calls that suffer, or 0 while it has none";
+            let guard_limit = admission.guard_limit.unwrap_or(0);
+            self.gauge("guard_limit", help, labels, guard_limit.into())?;
         }
         self.registry
             .register(Box::new(backend.call_durations.clone()))

@@ -110,7 +110,7 @@ function drawCard({ root, rows, samples }, dependency, controls) {
   show(root, "budget", budget ? (budget.tokens == null ? "–" : count(budget.tokens)) : "off", budget?.tokens < 1 ? "bad" : "");
   show(root, "budget-note", budget ? `of ${count(budget.burst)} retries${budget.fleet ? ", shared" : ""}` : "");
   show(root, "load", admission ? count(admission.in_flight) : "–");
-  show(root, "load-note", admission ? `of ${count(admission.limit)}; ${count(admission.queued)} queued` : "no limit");
+  show(root, "load-note", admission ? `of ${count(admission.guard_limit ?? admission.limit)}; ${count(admission.queued)} queued` : "no limit");
   show(root, "shed", `${count(recent("shed"))}/s`, recent("shed") ? "warn" : "");
   show(root, "shed-note", `${count(stopped.shed)} calls in all`);
   const stops = Object.entries(stopped).filter(([, calls]) => calls).map(([reason, calls]) => `${reason} ${count(calls)}`);

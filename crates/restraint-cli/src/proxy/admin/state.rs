@@ -35,6 +35,8 @@ pub(super) fn total_admission(backend: &Backend) -> Option<AdmissionSnapshot> {
             total.in_flight += next.in_flight;
             total.queued += next.queued;
             total.limit = total.limit.saturating_add(next.limit);
+            let guard_limits = total.guard_limit.into_iter().chain(next.guard_limit);
+            total.guard_limit = guard_limits.reduce(u32::saturating_add);
             total
         })
 }
@@ -76,6 +78,7 @@ fn describe_dependency(backend: &Backend) -> Value {
             "in_flight": admission.in_flight,
             "queued": admission.queued,
             "limit": admission.limit,
+            "guard_limit": admission.guard_limit,
             "shed_below": admission.shed_below,
         })),
         "upstreams": upstreams,

@@ -1,4 +1,3 @@
-mod adaptive;
-mod model;
+mod guard;
 mod queue;
 mod shortcut;

@@ -1,9 +1,9 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::admission::{Admission, Arrival, Place, Rank, Turn, Usage};
+use crate::admission::{Admission, Arrival, Grant, Place, Rank, Turn};
 use crate::policy::AdmissionPolicy;
-use crate::{Health, Moment, Priority};
+use crate::{Moment, Priority};
 
 /// One permit, which is taken, and a queue of named waiters that can each wait 100 ms.
 struct Line {
@@ -32,12 +32,13 @@ impl Line {
             let arrival = Arrival {
                 rank: Rank::new(priority, false),
                 tenant: Some(&name[..1]),
+                kind: None,
                 latest_start: self.now + Duration::from_millis(100),
             };
             match self.admission.arrive(arrival, self.now, Waker::noop()) {
                 Turn::Waiting(place, _) => self.waiting.push((name.into(), place)),
                 Turn::Shed => self.shed.push(name.into()),
-                Turn::Admitted => panic!("the one permit is taken"),
+                Turn::Admitted(_) => panic!("the one permit is taken"),
             }
         }
     }
@@ -51,17 +52,11 @@ impl Line {
         let now = self.now;
         let mut served = Vec::new();
         for _ in 0..times {
-            self.admission.release(
-                Usage {
-                    started: now,
-                    ended: now,
-                    health: Health::Healthy,
-                },
-                now,
-            );
+            assert!(self.admission.release() || self.admission.load().queued == 0);
+            self.admission.settle(Grant::AT_ONCE, None, now);
             for (name, place) in std::mem::take(&mut self.waiting) {
                 match self.admission.poll(place, now, Waker::noop()) {
-                    Turn::Admitted => served.push(name),
+                    Turn::Admitted(_) => served.push(name),
                     Turn::Shed => self.shed.push(name),
                     Turn::Waiting(..) => self.waiting.push((name, place)),
                 }
@@ -148,6 +143,7 @@ fn any_number_of_tenants_fit_the_queues_bound() {
         let arrival = Arrival {
             rank: Rank::new(Priority::Normal, false),
             tenant: Some(&tenant.to_string()),
+            kind: None,
             latest_start: Moment::NEVER,
         };
         line.admission.arrive(arrival, line.now, Waker::noop());

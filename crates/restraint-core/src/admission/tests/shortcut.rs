@@ -5,9 +5,9 @@ use std::task::Waker;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::admission::{Admission, Arrival, Rank, Turn, Usage};
+use crate::admission::{Admission, Arrival, Grant, Rank, Turn};
 use crate::policy::AdmissionPolicy;
-use crate::{Health, Moment, Priority};
+use crate::{Moment, Priority};
 
 const NOW: Moment = Moment::ZERO;
 
@@ -15,25 +15,26 @@ fn arrive(admission: &Admission, rank: Rank, tenant: Option<&str>) -> Turn {
     let arrival = Arrival {
         rank,
         tenant,
+        kind: None,
         latest_start: Moment::NEVER,
     };
     admission.arrive(arrival, NOW, Waker::noop())
 }
 
 fn release(admission: &Admission) {
-    let usage = Usage {
-        started: NOW,
-        ended: NOW,
-        health: Health::Healthy,
-    };
-    admission.release(usage, NOW);
+    if admission.release() {
+        admission.settle(Grant::AT_ONCE, None, NOW);
+    }
 }
 
 #[test]
 fn a_full_queue_refuses_at_once_until_it_has_room() {
     let admission = Admission::new(&AdmissionPolicy::default().limit(1).queue(1));
     let rank = Rank::new(Priority::Normal, false);
-    assert_eq!(arrive(&admission, rank, None), Turn::Admitted);
+    assert_eq!(
+        arrive(&admission, rank, None),
+        Turn::Admitted(Grant::AT_ONCE)
+    );
     assert!(matches!(arrive(&admission, rank, None), Turn::Waiting(..)));
     assert_eq!(arrive(&admission, rank, None), Turn::Shed);
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use restraint_core::admission::Fate;
 use restraint_core::{Health, Moment, Outcome};
 
 use super::attempt::AttemptState;
@@ -58,7 +59,7 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
     /// Completes `outcome` with what the calls inside the attempt reported, and records it.
     pub(super) fn record(
         &mut self,
-        attempt: &AttemptState,
+        attempt: &mut AttemptState,
         outcome: &mut Outcome,
         has_response: bool,
         now: Moment,
@@ -72,6 +73,11 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
         if outcome.health == Health::Failed && (outcome.stop == Some(Stop::Deadline) || is_at_limit)
         {
             outcome.health = self.health_of_timeout(attempt, now);
+            attempt.permits.note_fate(match outcome.health {
+                Health::Untested => Fate::Other,
+                _ if attempt.timeout < self.call.cutoff.at => Fate::TimedOut,
+                _ => Fate::Abandoned,
+            });
         }
         self.call.ledger.record(outcome);
         steps::record_outcome::<K>(self.engine, self.exchange, &attempt.permits, outcome, now);

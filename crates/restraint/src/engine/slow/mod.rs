@@ -24,6 +24,7 @@ use attempt::{AttemptState, Ending, Phase};
 use gate::Gate;
 use hedge::Hedges;
 use restraint_core::Moment;
+use restraint_core::admission::Fate;
 use retry_loop::{History, RetryLoop};
 
 use super::fast::{FastPath, Handover};
@@ -210,6 +211,7 @@ impl<F> Attempts<F> {
             if loser.phase == Phase::Running && loser.permits.started < winner_started {
                 retry_loop.engine.latency.record(loser.permits.started, now);
             }
+            loser.permits.note_fate(Fate::Other);
             loser.abandon(
                 future,
                 retry_loop.engine,

@@ -5,6 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
+use restraint_core::admission::Fate;
 use restraint_core::retry::{Next, Room, relayed};
 use restraint_core::{Health, Moment, Outcome};
 use tracing::Span;
@@ -172,6 +173,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
     ) -> Result<X::Response, Error> {
         // A success after the deadline is not returned as one, though the dependency did its job.
         if now > self.call.cutoff.at && self.is_out_of_time(attempt, now) {
+            attempt.permits.note_fate(Fate::Abandoned);
             attempt
                 .permits
                 .release::<K>(self.engine, self.exchange, Health::Healthy, now);

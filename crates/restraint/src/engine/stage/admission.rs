@@ -1,12 +1,14 @@
 //! The admission stage: an attempt takes a permit, waits for one in the queue, or is shed.
 //!
-//! The limits and the order of the queue are decided in `restraint_core::admission`.
+//! The limits, the overload guard and the order of the queue are decided in `restraint_core::admission`.
 
 use std::sync::Arc;
 use std::task::Waker;
 
-use restraint_core::Moment;
-use restraint_core::admission::{Admission, Arrival, Load, Place, Rank, Turn, Usage};
+use restraint_core::admission::{
+    Admission, Arrival, Exit, Fate, Grant, Load, Place, Rank, Turn, Usage,
+};
+use restraint_core::{Health, Moment};
 
 use super::{Blocked, Candidate, Refusal};
 use crate::engine::{Engine, HasKind};
@@ -22,7 +24,24 @@ pub(crate) struct AdmissionStage {
 
 /// One of the places under the limit. Hand it back to [`AdmissionStage::exit`].
 #[must_use]
-pub(in crate::engine) struct Permit(());
+pub(in crate::engine) struct Permit {
+    grant: Grant,
+    /// The guard counts a wait for the service to be ready as time in the service.
+    granted: Moment,
+    /// What the guard is told, where the attempt's health would mislead it.
+    pub(in crate::engine) fate: Option<Fate>,
+}
+
+impl Permit {
+    #[inline(always)]
+    const fn new(grant: Grant, now: Moment) -> Self {
+        Self {
+            grant,
+            granted: now,
+            fate: None,
+        }
+    }
+}
 
 impl Drop for Permit {
     #[inline(always)]
@@ -50,8 +69,9 @@ impl AdmissionStage {
 
     /// An attempt that is queued must [poll](Self::poll) its place, or [leave](Self::leave) it.
     #[inline(always)]
-    pub(in crate::engine) fn enter<X>(
+    pub(in crate::engine) fn enter<X: HasKind>(
         &self,
+        engine: &Engine,
         candidate: &Candidate<'_, X, impl Fn() -> Moment>,
         now: Moment,
         waker: &Waker,
@@ -62,7 +82,7 @@ impl AdmissionStage {
             context.flags.retry || candidate.is_retry,
         );
         if self.admission.try_admit(rank) {
-            return Ok(Permit(()));
+            return Ok(Permit::new(Grant::AT_ONCE, now));
         }
         std::hint::cold_path();
         if self
@@ -74,9 +94,13 @@ impl AdmissionStage {
         let arrival = Arrival {
             rank,
             tenant: context.tenant(),
+            kind: (self.admission.is_guard_alert())
+                .then(|| candidate.exchange.kind(&engine.kinds, now).id()),
             latest_start: (candidate.latest_start)(),
         };
-        permit_for(self.admission.arrive(arrival, now, waker))
+        let turn = self.admission.arrive(arrival, now, waker);
+        self.report_change(engine, now);
+        permit_for(turn, now)
     }
 
     pub(in crate::engine) fn poll(
@@ -85,7 +109,7 @@ impl AdmissionStage {
         now: Moment,
         waker: &Waker,
     ) -> Result<Permit, Blocked> {
-        permit_for(self.admission.poll(place, now, waker))
+        permit_for(self.admission.poll(place, now, waker), now)
     }
 
     pub(in crate::engine) fn leave(&self, place: Place, now: Moment) {
@@ -95,14 +119,63 @@ impl AdmissionStage {
     #[inline(always)]
     pub(in crate::engine) fn exit(
         &self,
-        _engine: &Engine,
-        _call: &dyn HasKind,
+        engine: &Engine,
+        call: &dyn HasKind,
         permit: Permit,
         usage: Usage,
         now: Moment,
     ) {
+        let (grant, granted) = (permit.grant, permit.granted);
+        let fate = permit.fate.unwrap_or(match usage.health {
+            Health::Healthy => Fate::Answered,
+            Health::Interrupted => Fate::Abandoned,
+            Health::Failed | Health::Untested => Fate::Other,
+        });
         std::mem::forget(permit);
-        self.admission.release(usage, now);
+        if self.admission.release() || fate.is_miss() {
+            self.settle(engine, call, grant, granted, fate, now);
+        }
+    }
+
+    /// Tells the guard that a response has begun. How long it streams for is not the guard's affair.
+    pub(in crate::engine) fn answered(
+        &self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        permit: &mut Permit,
+        now: Moment,
+    ) {
+        let grant = std::mem::replace(&mut permit.grant, Grant::AT_ONCE);
+        permit.fate = Some(Fate::Other);
+        if self.admission.is_guard_alert() {
+            self.settle(engine, call, grant, permit.granted, Fate::Answered, now);
+        }
+    }
+
+    #[cold]
+    fn settle(
+        &self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        grant: Grant,
+        granted: Moment,
+        fate: Fate,
+        now: Moment,
+    ) {
+        let exit = self.admission.guard_wants(fate).then(|| Exit {
+            kind: call.kind(&engine.kinds, now),
+            started: granted,
+            fate,
+        });
+        self.admission.settle(grant, exit.as_ref(), now);
+        self.report_change(engine, now);
+    }
+
+    fn report_change(&self, engine: &Engine, now: Moment) {
+        if let Some(change) = self.admission.take_change() {
+            let levels = || engine.levels(now);
+            engine.telemetry.guard_changed(&change, levels);
+        }
     }
 
     /// Whether a streaming response gives its permit back as soon as it begins. Under the default
@@ -125,9 +198,9 @@ impl AdmissionStage {
     }
 }
 
-fn permit_for(turn: Turn) -> Result<Permit, Blocked> {
+fn permit_for(turn: Turn, now: Moment) -> Result<Permit, Blocked> {
     match turn {
-        Turn::Admitted => Ok(Permit(())),
+        Turn::Admitted(grant) => Ok(Permit::new(grant, now)),
         Turn::Shed => Err(SHED),
         Turn::Waiting(place, until) => Err(Blocked::Queued(place, until)),
     }

@@ -1,0 +1,81 @@
+//! The calls that the limit is steered by. A *load* is a latency as a multiple of the target.
+
+use crate::Moment;
+
+/// Misses beside answers with less than this load are not from a queue.
+const QUICK: f64 = 0.6;
+
+/// A limited call that has ended.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) started: Moment,
+    /// How many were in flight once it had started.
+    pub(super) in_flight: u32,
+    pub(super) load: f64,
+    pub(super) is_miss: bool,
+    /// Its kind's patience, in seconds and as a load.
+    pub(super) patience: f64,
+    pub(super) miss_load: f64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Batch {
+    pub(super) first_start: Option<Moment>,
+    pub(super) misses: u32,
+    answers: u32,
+    in_flight: f64,
+    answer_load: f64,
+    miss_load: f64,
+    highest_load: f64,
+}
+
+/// The means of a batch.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reading {
+    pub(super) in_flight: f64,
+    pub(super) load: f64,
+    pub(super) miss_share: f64,
+    pub(super) highest_load: f64,
+}
+
+impl Batch {
+    pub(super) fn add(&mut self, sample: Sample) {
+        self.first_start.get_or_insert(sample.started);
+        self.in_flight += f64::from(sample.in_flight);
+        self.highest_load = self.highest_load.max(sample.load);
+        if sample.is_miss {
+            self.misses += 1;
+            self.miss_load += sample.miss_load;
+        } else {
+            self.answers += 1;
+            self.answer_load += sample.load;
+        }
+    }
+
+    pub(super) fn calls(&self) -> u32 {
+        self.answers + self.misses
+    }
+
+    pub(super) fn read(&self) -> Reading {
+        let calls = f64::from(self.calls());
+        let are_quick = self.answer_load < QUICK * f64::from(self.answers);
+        let (load, misses) = match are_quick {
+            true => (self.answer_load / f64::from(self.answers), 0),
+            false => ((self.answer_load + self.miss_load) / calls, self.misses),
+        };
+        Reading {
+            in_flight: self.in_flight / calls,
+            load,
+            miss_share: f64::from(misses) / calls,
+            highest_load: self.highest_load,
+        }
+    }
+}
+
+impl Reading {
+    /// Whether the calls of both took so nearly the same time that no queue can be in it.
+    pub(super) fn is_as_steady_as(&self, other: &Self) -> bool {
+        let highest = self.highest_load.max(other.highest_load);
+        self.miss_share + other.miss_share == 0.0 && highest < 1.15 * self.load.min(other.load)
+    }
+}
