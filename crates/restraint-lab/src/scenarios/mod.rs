@@ -2,6 +2,7 @@
 
 mod breakers;
 mod failures;
+mod guard;
 mod harness;
 mod hedging;
 mod outage;
@@ -40,7 +41,7 @@ pub(crate) struct Args {
 }
 
 fn all() -> Vec<Scenario> {
-    vec![
+    let others = [
         overload::overload("overload-small", overload::SMALL),
         overload::overload("overload-large", overload::LARGE),
         overload::capacity_drop(),
@@ -54,7 +55,8 @@ fn all() -> Vec<Scenario> {
         breakers::breakers(),
         hedging::hedging(),
         pacing::pacing(),
-    ]
+    ];
+    guard::all().into_iter().chain(others).collect()
 }
 
 pub(crate) fn run(args: &Args) -> Result<(), BoxError> {

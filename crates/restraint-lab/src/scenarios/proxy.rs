@@ -61,6 +61,7 @@ pub(crate) fn run(args: &Args) -> Result<(), BoxError> {
     };
     let limits = [
         ("no proxy", None),
+        ("the default limit", Some("1024")),
         ("`limit = 12`", Some("12")),
         ("`limit = \"adaptive\"`", Some("\"adaptive\"")),
     ];

@@ -142,6 +142,17 @@ impl Backend {
             .collect()
     }
 
+    /// Does a call that costs this multiple of the usual time.
+    pub(crate) fn work(&self, cost: f64) -> BoxFuture<'static, Result<(), Fault>> {
+        let now = self.origin.elapsed().as_millis() as u64;
+        let (end, result) = self.state().schedule(&self.model, cost, now);
+        let end = self.origin + Duration::from_millis(end);
+        Box::pin(async move {
+            sleep_until(end).await;
+            result
+        })
+    }
+
     pub(crate) fn throttled(&self) -> u64 {
         self.state().throttled
     }
@@ -153,7 +164,7 @@ impl Backend {
 
 impl State {
     /// When a call that comes now is answered, and how.
-    fn schedule(&mut self, model: &Model, now: u64) -> (u64, Result<(), Fault>) {
+    fn schedule(&mut self, model: &Model, cost: f64, now: u64) -> (u64, Result<(), Fault>) {
         self.calls.push(now);
         if let Err(fault) = self.screen(&model.event, now) {
             return (now + 1, Err(fault));
@@ -166,7 +177,7 @@ impl State {
                 break;
             }
         }
-        let mut end = start + self.service_time(model);
+        let mut end = start + self.service_time(model, cost);
         if let Event::Stalls(stall) = &model.event
             && end > stall.start
         {
@@ -209,7 +220,7 @@ impl State {
     }
 
     /// In whole milliseconds, as tokio's timer is, and rounded at random so as to keep the mean.
-    fn service_time(&mut self, model: &Model) -> u64 {
+    fn service_time(&mut self, model: &Model, cost: f64) -> u64 {
         let uniform: f64 = self.random.random();
         let factor = match model.times {
             Times::Steady => 1.0,
@@ -217,7 +228,7 @@ impl State {
             Times::LongTail if self.random.random_bool(0.01) => (0.5 + uniform) * 50.0,
             Times::LongTail => 0.5 + uniform,
         };
-        (model.service_ms as f64 * factor + self.random.random::<f64>()) as u64
+        (model.service_ms as f64 * cost * factor + self.random.random::<f64>()) as u64
     }
 }
 
@@ -232,12 +243,6 @@ impl tower::Service<Request> for Backend {
 
     fn call(&mut self, request: Request) -> Self::Future {
         request.note_call();
-        let now = self.origin.elapsed().as_millis() as u64;
-        let (end, result) = self.state().schedule(&self.model, now);
-        let end = self.origin + Duration::from_millis(end);
-        Box::pin(async move {
-            sleep_until(end).await;
-            result
-        })
+        self.work(1.0)
     }
 }
