@@ -248,3 +248,22 @@ async fn malformed_responses_are_a_502_or_a_broken_body() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_overload_guard_shows_in_the_log_the_state_and_the_metrics() {
+    let upstream = Upstream::hanging();
+    let keys = "deadline = '500ms'\nbreaker = false";
+    let proxy = Proxy::start(&one(upstream.address, keys)).await;
+    let guard_limit = async || proxy.state().await["admission"]["guard_limit"].as_u64();
+    assert_eq!(guard_limit().await, None);
+    let mut callers = Vec::new();
+    let limit = eventually("the guard", async || {
+        callers.push(open(proxy.address(), GET).await);
+        guard_limit().await
+    })
+    .await;
+    assert_eq!(limit, 1);
+    proxy.logged("the overload guard began", 0).await;
+    let metrics = get(proxy.admin().await, "/metrics").await.body;
+    assert!(metrics.contains(r#"restraint_guard_limit{dependency="app"} 1"#));
+}

@@ -1,7 +1,7 @@
 //! Services that a limit would not help. Times are in deadlines.
 
-use rand::RngExt;
 use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
 use super::world::{Call, Fate, Front, Work, World, exponential};
 use crate::scenarios::harness::{Model, Times};
@@ -30,11 +30,7 @@ pub(super) enum Troubled {
 }
 
 /// `rate` calls in each deadline of 5 s, of a service that is 90% busy if they all need a slot.
-pub(super) fn world(
-    rate: f64,
-    length: f64,
-    draw: impl Fn(f64, &mut SmallRng) -> Call + 'static,
-) -> World {
+fn world(rate: f64, length: f64, draw: impl Fn(f64, &mut SmallRng) -> Call + 'static) -> World {
     let model = Model::new((rate / 9.0).ceil() as usize, 500, Times::Exponential);
     World {
         rate: Box::new(move |_| rate),
@@ -110,8 +106,45 @@ impl Troubled {
     }
 }
 
+/// A service with room to spare. Its healthy route has any speed and spread, may change speed, and
+/// may have calls that hang and callers that leave. Its other route may hang, fail or stream.
+fn random_system(seed: u64) -> World {
+    let mut random = SmallRng::seed_from_u64(seed);
+    let mut between = |low: f64, high: f64| low * (high / low).powf(random.random());
+    let (rate, before, after) = (
+        between(3.0, 120.0),
+        between(0.002, 0.3),
+        between(0.002, 0.3),
+    );
+    let mut share = |most: f64| random.random_range(-most..most).max(0.0);
+    let (spread, hanging, impatient, other) = (share(1.0), share(0.4), share(0.6), share(0.8));
+    let others = [Work::Hang, Work::Fail, Work::Stream(0.9), Work::Wait(0.8)];
+    let other_work = others[random.random_range(0..others.len())];
+    let mut world = world(rate, 50.0, move |at, random| {
+        let mean = if at < 15.0 { before } else { after };
+        let time = mean * (1.0 - spread + spread * exponential(random));
+        let mut call = Call::to(0, Work::Wait(time));
+        if random.random_bool(other) {
+            call = Call::to(1, if at < 8.0 { call.work } else { other_work });
+        } else if random.random_bool(hanging) {
+            call.work = Work::Hang;
+        }
+        if random.random_bool(impatient) {
+            call.patience = random.random_range(0.01..1.0);
+        }
+        call
+    });
+    world.deadline = random.random_bool(0.5).then_some(1.0);
+    world
+}
+
+/// The [`loss`] of a system that is drawn at random.
+pub(super) async fn random_loss(front: Front, seed: u64) -> f64 {
+    loss(&random_system(seed), front, seed).await
+}
+
 /// The points by which fewer healthy calls succeed than with no protection.
-pub(super) async fn loss(world: &World, front: Front, seed: u64) -> f64 {
+async fn loss(world: &World, front: Front, seed: u64) -> f64 {
     let is_healthy = |fate: &Fate| fate.call.route == 0;
     let unprotected = world.run(Front::None, seed).await.served(is_healthy);
     unprotected - world.run(front, seed).await.served(is_healthy)

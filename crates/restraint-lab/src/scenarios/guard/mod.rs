@@ -26,8 +26,15 @@ const OVERLOADS: [(Model, f64); 6] = [
 /// Calls in each deadline, where the service is healthy.
 const RATES: [f64; 2] = [36.0, 180.0];
 
-pub(super) fn all() -> [Scenario; 5] {
-    [overload(), bursts(), capacity_drop(), timely(), troubled()]
+pub(super) fn all() -> [Scenario; 6] {
+    [
+        overload(),
+        bursts(),
+        capacity_drop(),
+        timely(),
+        troubled(),
+        random(),
+    ]
 }
 
 fn label(model: &Model) -> String {
@@ -161,6 +168,28 @@ fn troubled() -> Scenario {
                 values.push(worst);
             }
             values
+        }),
+        plot: None,
+    }
+}
+
+fn random() -> Scenario {
+    const SYSTEMS: u64 = 100;
+    Scenario {
+        name: "guard-random",
+        title: format!("{SYSTEMS} random healthy systems for each seed, against no protection."),
+        columns: vec![
+            Column::low("systems that lose over 1 point", 1),
+            Column::low("most points lost", 1),
+        ],
+        rows: rows(&every_place(), |front, seed| async move {
+            let (mut harmed, mut worst) = (0.0, 0.0_f64);
+            for system in (seed - 1) * SYSTEMS..seed * SYSTEMS {
+                let loss = healthy::random_loss(front, system).await;
+                harmed += f64::from(loss > 1.0);
+                worst = worst.max(loss);
+            }
+            vec![harmed, worst]
         }),
         plot: None,
     }

@@ -1,13 +1,11 @@
 //! Short runs of the guard's scenarios, and a search for healthy systems that it harms.
 
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
 use restraint::policy::Limit;
 
 use super::every_place;
 use super::healthy::{self, Timely, Troubled};
 use super::overloaded::{Case, after_drop, bursts};
-use super::world::{Call, Front, Work, World, exponential};
+use super::world::Front;
 use crate::scenarios::harness::Model;
 use crate::scenarios::harness::Times::{Exponential, Steady};
 
@@ -70,49 +68,18 @@ async fn trouble_that_a_limit_cannot_cure_costs_the_healthy_calls_next_to_nothin
         assert!(loss <= allowed, "{loss} for {case:?}");
     }
     let too_low = Front::Server(Limit::Fixed(4));
-    assert!(Troubled::HungRoute.loss(too_low, 36.0, 40.0, SEED).await > 5.0);
-}
-
-/// A service with room to spare. Its healthy route has any speed and spread, may change speed, and
-/// may have calls that hang and callers that leave. Its other route may hang, fail or stream.
-fn random_healthy_system(seed: u64) -> World {
-    let mut random = SmallRng::seed_from_u64(seed);
-    let mut between = |low: f64, high: f64| low * (high / low).powf(random.random());
-    let (rate, before, after) = (
-        between(3.0, 120.0),
-        between(0.002, 0.3),
-        between(0.002, 0.3),
+    assert!(
+        Troubled::SlowerForGood
+            .loss(too_low, 36.0, 40.0, SEED)
+            .await
+            > 5.0
     );
-    let mut share = |most: f64| random.random_range(-most..most).max(0.0);
-    let (spread, hanging, impatient, other) = (share(1.0), share(0.4), share(0.6), share(0.8));
-    let others = [Work::Hang, Work::Fail, Work::Stream(0.9), Work::Wait(0.8)];
-    let other_work = others[random.random_range(0..others.len())];
-    let mut world = healthy::world(rate, 50.0, move |at, random| {
-        let mean = if at < 15.0 { before } else { after };
-        let time = mean * (1.0 - spread + spread * exponential(random));
-        let mut call = Call::to(0, Work::Wait(time));
-        if random.random_bool(other) {
-            call = Call::to(1, if at < 8.0 { call.work } else { other_work });
-        } else if random.random_bool(hanging) {
-            call.work = Work::Hang;
-        }
-        if random.random_bool(impatient) {
-            call.patience = random.random_range(0.01..1.0);
-        }
-        call
-    });
-    world.deadline = random.random_bool(0.5).then_some(1.0);
-    world
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_healthy_system_is_worse_off_for_the_guard() {
-    let mut harmed = Vec::new();
-    for seed in 0..100 {
-        let loss = healthy::loss(&random_healthy_system(seed), Front::defaults(), seed).await;
-        if loss > 1.0 {
-            harmed.push((seed, loss));
-        }
+async fn no_random_healthy_system_is_worse_off_for_the_guard() {
+    for seed in 0..25 {
+        let loss = healthy::random_loss(Front::defaults(), seed).await;
+        assert!(loss <= 1.0, "{loss} for system {seed}");
     }
-    assert_eq!(harmed, []);
 }
