@@ -7,6 +7,7 @@
     reason = "a panic here fails the test that called"
 )]
 
+mod blame;
 mod chains;
 mod config;
 mod grpcio;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic fails the test")]
 
 mod admission;
+mod blame;
 mod bodies;
 mod breaker;
 mod budget;

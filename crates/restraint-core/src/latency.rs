@@ -19,6 +19,7 @@ const SAMPLE_GAP: Duration = Duration::from_micros(200);
 #[derive(Debug)]
 pub struct Latency {
     next_sample: AtomicU64,
+    last_sample: AtomicU64,
     median: AtomicU64,
     p99: AtomicU64,
     samples: AtomicU32,
@@ -29,6 +30,7 @@ impl Default for Latency {
     fn default() -> Self {
         Self {
             next_sample: AtomicU64::new(0),
+            last_sample: AtomicU64::new(0),
             median: AtomicU64::new(0),
             p99: AtomicU64::new(0),
             samples: AtomicU32::new(0),
@@ -51,6 +53,7 @@ impl Latency {
     #[cold]
     fn sample(&self, took: Duration, now: Moment) {
         self.buckets[bucket_of(took)].fetch_add(1, Relaxed);
+        self.last_sample.store(now.as_nanos(), Relaxed);
         let samples = self.samples.fetch_add(1, Relaxed).wrapping_add(1);
         if samples >= WARM {
             self.next_sample
@@ -69,6 +72,11 @@ impl Latency {
 
     pub(crate) fn samples(&self) -> u32 {
         self.samples.load(Relaxed)
+    }
+
+    /// Whether an attempt has been answered after `moment`.
+    pub fn has_answer_since(&self, moment: Moment) -> bool {
+        self.last_sample.load(Relaxed) > moment.as_nanos()
     }
 
     /// The time of a typical attempt, or zero before any was answered.

@@ -19,7 +19,7 @@ mod latency;
 #[cfg(feature = "loops")]
 pub mod loops;
 mod outcome;
-mod pacer;
+pub mod pacer;
 pub mod path;
 pub mod policy;
 mod report;
@@ -31,8 +31,7 @@ mod verdict;
 
 pub use keyed::{Keyed, MAX_KEY_LEN, MAX_KEYS, Slot};
 pub use latency::Latency;
-pub use outcome::{Health, Outcome};
-pub use pacer::Pacer;
+pub use outcome::{Blame, Health, Outcome};
 pub use report::{Class, Effect, Priority, Report, Stop};
 pub use text::disturbs_a_line;
 pub use time::{Moment, less_margin};

@@ -41,6 +41,44 @@ impl Health {
     }
 }
 
+/// What a failure is evidence about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Blame {
+    /// Calls of its kind, as with a failing status or a timeout.
+    #[default]
+    Kind,
+    /// The connection was lost before the answer.
+    Reset,
+    /// No request could be handed over at all.
+    Unreachable,
+    /// Not the dependency: something that it called in turn, or the caller's own delay.
+    Elsewhere,
+}
+
+impl Blame {
+    /// What a failure is about, by a classifier's word.
+    pub const fn of_verdict(verdict: Verdict) -> Self {
+        if verdict.is_unreachable() {
+            Self::Unreachable
+        } else {
+            Self::Kind
+        }
+    }
+
+    /// What a failure is about, given the report that a server sent with it.
+    ///
+    /// A server that only ran a handler reports one attempt. Retries, a budget and a breaker belong
+    /// to a client below it, and so does shedding once a handler has run.
+    pub fn of_report(attempts: u32, stop: Option<Stop>) -> Self {
+        match (attempts, stop) {
+            (2.., _) | (_, Some(Stop::Breaker | Stop::Budget)) | (1, Some(Stop::Shed)) => {
+                Self::Elsewhere
+            }
+            _ => Self::Kind,
+        }
+    }
+}
+
 /// Everything that is known about one attempt once it has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
@@ -50,6 +88,8 @@ pub struct Outcome {
     pub effect: Effect,
     /// What the breaker should make of it.
     pub health: Health,
+    /// What it is about, if it is a failure.
+    pub blame: Blame,
     /// Tries that it stands for: 1, more if a lower hop retried, 0 if it was never made.
     pub attempts: u32,
     /// Why a lower hop or layer gave up.
@@ -70,6 +110,7 @@ impl Outcome {
         class: None,
         effect: Effect::Applied,
         health: Health::Healthy,
+        blame: Blame::Kind,
         attempts: 1,
         stop: None,
         retry_after: None,
@@ -145,6 +186,7 @@ impl From<Verdict> for Outcome {
             },
             retry_after: verdict.retry_after(),
             is_final: verdict.is_pushback(),
+            blame: Blame::of_verdict(verdict),
             ..Self::failure(class)
         }
     }

@@ -24,6 +24,18 @@ pub struct Ledger {
     owned_above: bool,
 }
 
+/// Who retries a failed attempt, as the layers and hops below see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// The hop that is closest to the failure.
+    Nearest,
+    /// The same, unless the retry layer above turns out to have another replica to try. That is a
+    /// better retry than any which a hop below could make.
+    NearestWithReplica,
+    /// A caller above.
+    Above,
+}
+
 /// What a retry would have to fit into.
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
@@ -103,6 +115,18 @@ impl Ledger {
     pub fn sends_owned(&self, policy: &Policy) -> bool {
         let claims = policy.ownership == Ownership::Claim || policy.hedge.is_some();
         self.owned_above || ((self.repeatable || self.vouched) && (claims || self.sent > 1))
+    }
+
+    /// Who retries if the attempt just dispatched fails.
+    #[inline]
+    pub fn owner(&self, policy: &Policy) -> Owner {
+        if self.sends_owned(policy) {
+            Owner::Above
+        } else if self.repeatable && policy.attempts > 1 {
+            Owner::NearestWithReplica
+        } else {
+            Owner::Nearest
+        }
     }
 
     /// Whether one more attempt may race those in flight.

@@ -11,6 +11,7 @@ pub struct Verdict {
     retry_after: Option<Duration>,
     no_effect: bool,
     pushback: bool,
+    unreachable: bool,
 }
 
 impl Verdict {
@@ -20,6 +21,7 @@ impl Verdict {
         retry_after: None,
         no_effect: false,
         pushback: false,
+        unreachable: false,
     };
 
     /// The result is a failure of this class.
@@ -51,6 +53,14 @@ impl Verdict {
         self
     }
 
+    /// No connection could be made. That proves no effect, and a breaker holds it against every kind
+    /// of call, not just this one's.
+    #[must_use]
+    pub const fn with_unreachable(mut self) -> Self {
+        self.unreachable = true;
+        self.with_no_effect()
+    }
+
     /// The class of the failure, or `None` for a success.
     pub const fn class(&self) -> Option<Class> {
         self.class
@@ -69,6 +79,11 @@ impl Verdict {
     /// Whether the dependency asked not to be retried.
     pub const fn is_pushback(&self) -> bool {
         self.pushback
+    }
+
+    /// Whether no connection could be made.
+    pub const fn is_unreachable(&self) -> bool {
+        self.unreachable
     }
 }
 

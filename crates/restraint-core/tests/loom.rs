@@ -8,13 +8,23 @@ use std::time::Duration;
 
 use loom::thread;
 use restraint_core::admission::{Admission, Arrival, Grant, Rank, Turn};
-use restraint_core::breaker::{BreakerState, Circuit, Mark};
+use restraint_core::breaker::{Applicant, Change, Circuit, Claim, Mark};
 use restraint_core::budget::{Bucket, Purpose};
+use restraint_core::kind::{Kind, Kinds};
 use restraint_core::policy::{AdmissionPolicy, BreakerPolicy, BudgetPolicy};
 use restraint_core::{Health, Moment, Priority};
 
 const NOW: Moment = Moment::from_nanos(1);
 const RANK: Rank = Rank::new(Priority::Normal, false);
+
+fn applicant() -> Applicant<'static> {
+    static KIND: std::sync::LazyLock<Kind> =
+        std::sync::LazyLock::new(|| Kinds::default().unnamed());
+    Applicant {
+        kind: &KIND,
+        claim: Claim::None,
+    }
+}
 
 /// Runs two closures at once on shared state.
 fn race<S: Send + Sync + 'static, A: 'static, B>(
@@ -50,15 +60,16 @@ fn racing_failures_open_once_and_racing_callers_get_one_probe() {
     loom::model(|| {
         let policy = || BreakerPolicy::default().consecutive_failures(1);
         let circuit = Arc::new(Circuit::default());
-        let ticket = circuit.admit(&policy(), NOW).unwrap();
-        let fail =
-            move |circuit: &Circuit| circuit.record(&policy(), ticket, Mark::Failure, NOW, || 0.0);
+        let ticket = circuit.admit(&policy(), applicant(), NOW).unwrap();
+        let fail = move |circuit: &Circuit| {
+            circuit.record(&policy(), ticket, (Mark::Failure, None), NOW, || 0.0)
+        };
         let (first, second) = race(&circuit, fail, fail);
-        assert_eq!(first.xor(second), Some(BreakerState::Open));
+        assert!(matches!(first.xor(second), Some(Change::Opened(_))));
 
         let probe = move |circuit: &Circuit| {
             circuit
-                .admit(&policy(), NOW + Duration::from_secs(5))
+                .admit(&policy(), applicant(), NOW + Duration::from_secs(5))
                 .is_ok()
         };
         let (first, second) = race(&circuit, probe, probe);
@@ -71,11 +82,14 @@ fn a_caller_racing_the_opening_is_never_taken_for_a_probe() {
     loom::model(|| {
         let policy = || BreakerPolicy::default().consecutive_failures(1);
         let circuit = Arc::new(Circuit::default());
-        let ticket = circuit.admit(&policy(), NOW).unwrap();
-        let fail =
-            move |circuit: &Circuit| circuit.record(&policy(), ticket, Mark::Failure, NOW, || 0.0);
-        let (_, admitted) = race(&circuit, fail, |circuit| circuit.admit(&policy(), NOW));
-        assert!(!admitted.is_ok_and(|ticket| ticket.is_probe()));
+        let ticket = circuit.admit(&policy(), applicant(), NOW).unwrap();
+        let fail = move |circuit: &Circuit| {
+            circuit.record(&policy(), ticket, (Mark::Failure, None), NOW, || 0.0)
+        };
+        let (_, admitted) = race(&circuit, fail, |circuit| {
+            circuit.admit(&policy(), applicant(), NOW)
+        });
+        assert!(!admitted.is_ok_and(|ticket| ticket.pass().is_probe()));
     });
 }
 

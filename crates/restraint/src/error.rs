@@ -2,7 +2,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
-use restraint_core::{Health, Outcome};
+use restraint_core::{Blame, Health, Outcome};
 
 use crate::{Class, Effect, Report, Stop, Verdict};
 
@@ -30,10 +30,11 @@ pub struct Error {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Origin {
     /// An operation classified its own failure.
-    Declared,
+    Declared(Blame),
     /// A layer gave up, and this is how its last attempt ended.
     Layer {
         health: Health,
+        blame: Blame,
         safe_to_repeat: bool,
         unread: bool,
     },
@@ -42,6 +43,7 @@ pub(crate) enum Origin {
 impl Origin {
     pub(crate) const REFUSAL: Self = Self::Layer {
         health: Health::Untested,
+        blame: Blame::Kind,
         safe_to_repeat: false,
         unread: false,
     };
@@ -49,6 +51,7 @@ impl Origin {
     pub(crate) fn of(outcome: &Outcome) -> Self {
         Self::Layer {
             health: outcome.health,
+            blame: outcome.blame,
             safe_to_repeat: outcome.safe_to_repeat,
             unread: outcome.unread,
         }
@@ -86,7 +89,7 @@ impl Error {
             .with_retry_after(verdict.retry_after());
         Self {
             report,
-            origin: Origin::Declared,
+            origin: Origin::Declared(Blame::of_verdict(verdict)),
             dependency: None,
             source: Some(hide_refusal(source.into())),
         }
@@ -153,13 +156,18 @@ impl Error {
             ..Outcome::failure(self.report.class().unwrap_or(Class::Unknown))
         };
         match self.origin {
-            Origin::Declared => failure.vouched(),
+            Origin::Declared(blame) => Outcome {
+                blame,
+                ..failure.vouched()
+            },
             Origin::Layer {
                 health,
+                blame,
                 safe_to_repeat,
                 unread,
             } => Outcome {
                 health,
+                blame,
                 safe_to_repeat,
                 unread,
                 ..failure
@@ -168,7 +176,7 @@ impl Error {
     }
 
     pub(crate) fn is_declared(&self) -> bool {
-        matches!(self.origin, Origin::Declared)
+        matches!(self.origin, Origin::Declared(_))
     }
 }
 

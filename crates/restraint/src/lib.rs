@@ -54,6 +54,7 @@ mod clock;
 mod context;
 mod engine;
 mod error;
+mod freezes;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 #[cfg(feature = "http")]
@@ -75,14 +76,16 @@ mod telemetry;
 pub use context::{CallExt, Context, spawn};
 pub use engine::Attempt;
 pub use error::{BoxError, Error};
+pub use freezes::watch_for_freezes;
 pub use layers::{
     AdmissionLayer, AdmissionSnapshot, BreakerLayer, BreakerSnapshot, BudgetLayer, Builder,
-    DeadlineLayer, Dependency, Guarded, RetryLayer, Snapshot,
+    DeadlineLayer, Dependency, Guarded, RefusingSnapshot, RetryLayer, Snapshot,
 };
 pub use options::CallOptions;
 pub use policy::Policy;
-pub use restraint_core::breaker::{BreakerMode, BreakerState};
+pub use restraint_core::breaker::{BreakerMode, BreakerState, Grounds};
 pub use restraint_core::budget::Purpose;
+pub use restraint_core::pacer::Paced;
 pub use restraint_core::{Class, Effect, Priority, Report, Stop, UnknownWord, Verdict, policy};
 #[cfg(feature = "http")]
 pub use server::{Server, ServerLayer};

@@ -62,6 +62,7 @@ fn serve(args: Args) -> Result<(), BoxError> {
         tracing::warn!(%error, "can't raise the limit on open files");
     }
     let runtime = build_runtime(settings.general.workers)?;
+    runtime.spawn(restraint::watch_for_freezes());
     let result = runtime.block_on(supervisor::supervise(args, settings));
     // A name lookup can't be interrupted, and must not hold up the exit.
     runtime.shutdown_background();

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod admin;
+mod blame;
 mod chains;
 mod command;
 mod effects;

@@ -1,41 +1,43 @@
 //! One circuit: closed, open or half-open.
 //!
-//! Each change of state starts a new generation, and a result counts only in the generation that
-//! let its call through. So calls that were in flight when the circuit opened can't open it again
-//! or push the cooldown back.
+//! Each change of state starts a new generation, and a result moves the circuit only in the
+//! generation that let its call through. So calls that were in flight when the circuit opened can't
+//! open it again or push the cooldown back. They still tell which kinds of call are well.
 
 use std::time::Duration;
 
+use super::opening::{Opening, Turn};
+use super::suspects::{RUN, Suspects};
 use super::window::Window;
-use super::{BreakerState, Mark};
+use super::{Applicant, BreakerState, Change, Mark, Pass, Refusing};
 use crate::Moment;
+use crate::kind::Kind;
 use crate::policy::BreakerPolicy;
 use crate::sync::atomic::{
-    AtomicU32, AtomicU64,
+    AtomicBool, AtomicU32, AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
 };
 use crate::sync::{Mutex, lock};
-use crate::time::scale;
 
-const COOLDOWN_GROWTH: f64 = 1.5;
-const MAX_JITTER: f64 = 0.5;
+/// Nothing but failures for this long is an outage. The window's ratio would take most of its span
+/// to say so, since it still holds the successes from before.
+const OUTAGE: Duration = Duration::from_secs(3);
 
 /// Leave for one attempt to pass. Hand it back to [`Circuit::record`], however the attempt ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     generation: u32,
-    /// Zero unless the attempt is a probe.
-    probe: u32,
+    pass: Pass,
 }
 
 impl Ticket {
-    /// Whether the attempt tests a half-open circuit.
-    pub const fn is_probe(self) -> bool {
-        self.probe != 0
+    /// How the attempt passed.
+    pub const fn pass(self) -> Pass {
+        self.pass
     }
 }
 
-/// A circuit breaker. While it is closed, passing and succeeding take no lock.
+/// A circuit breaker. While it is closed and failures are rare, passing and succeeding take no lock.
 #[derive(Debug, Default)]
 pub struct Circuit {
     /// Even while closed, odd while open or half-open. Each closing and opening moves it on.
@@ -43,210 +45,247 @@ pub struct Circuit {
     failures_in_a_row: AtomicU32,
     /// Successes in the newest slice that the window has not been told of.
     successes: AtomicU64,
-    slice_end: AtomicU64,
-    open_until: AtomicU64,
+    /// Until then a success need only be counted. Zero while the circuit is troubled.
+    counts_until: AtomicU64,
+    /// It is open, or on its way to opening.
+    is_troubled: AtomicBool,
+    key: Option<Box<str>>,
     inner: Mutex<Inner>,
 }
 
-#[derive(Debug, Default)]
-struct Inner {
-    window: Window,
-    /// Openings since the circuit was last closed.
-    openings: u32,
-    /// At most `probes` entries: each probe's number, and when its slot expires.
-    probes: Vec<(u32, Moment)>,
-    last_probe: u32,
-    expired_probes: u32,
-    good_probes: u32,
+#[derive(Debug)]
+enum Inner {
+    Closed(Window, Suspects),
+    Open(Opening),
 }
 
-const fn is_closed(generation: u32) -> bool {
-    generation.is_multiple_of(2)
+impl Default for Inner {
+    fn default() -> Self {
+        Self::Closed(Window::default(), Suspects::default())
+    }
 }
 
 impl Circuit {
-    /// Lets an attempt through, or says how long to wait before asking again.
-    #[inline]
-    pub fn admit(&self, policy: &BreakerPolicy, now: Moment) -> Result<Ticket, Duration> {
-        if let Some(ticket) = self.ticket_if_closed() {
-            return Ok(ticket);
+    pub(super) fn for_key(key: &str) -> Self {
+        Self {
+            key: Some(key.into()),
+            ..Self::default()
         }
-        self.cooling(now)?;
-        self.admit_probe(policy, now)
     }
 
+    /// The host or operation that it is for, unless it is the shared one.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// A ticket for any attempt, if the circuit is closed.
     #[inline]
-    pub(super) fn ticket_if_closed(&self) -> Option<Ticket> {
+    pub fn ticket_if_closed(&self) -> Option<Ticket> {
         let generation = self.generation.load(Acquire);
-        is_closed(generation).then_some(Ticket {
+        generation.is_multiple_of(2).then_some(Ticket {
             generation,
-            probe: 0,
+            pass: Pass::Closed,
         })
     }
 
-    #[inline]
-    fn cooling(&self, now: Moment) -> Result<(), Duration> {
-        let until = Moment::from_nanos(self.open_until.load(Relaxed));
-        if now < until {
-            Err(until.since(now))
-        } else {
-            Ok(())
-        }
-    }
-
-    #[cold]
-    fn admit_probe(&self, policy: &BreakerPolicy, now: Moment) -> Result<Ticket, Duration> {
+    /// Lets an attempt through, or says how long to wait before asking again.
+    pub fn admit(
+        &self,
+        policy: &BreakerPolicy,
+        applicant: Applicant<'_>,
+        now: Moment,
+    ) -> Result<Ticket, Duration> {
         let mut inner = lock(&self.inner);
         let generation = self.generation.load(Relaxed);
-        if is_closed(generation) {
-            return Ok(Ticket {
-                generation,
-                probe: 0,
-            });
-        }
-        self.cooling(now)?;
-        let before = inner.probes.len();
-        inner.probes.retain(|&(_, expires)| now < expires);
-        if inner.probes.len() < before {
-            inner.expired_probes = inner.expired_probes.saturating_add(1);
-        }
-        if inner.probes.len() >= policy.probes as usize {
-            return Err(policy.cooldown / 20);
-        }
-        // Slots last longer each time, or a dependency slower than the cooldown could never pass.
-        let lasts = policy
-            .cooldown
-            .saturating_mul(1 << inner.expired_probes.min(8));
-        let probe = inner.last_probe.checked_add(1).unwrap_or(1);
-        inner.last_probe = probe;
-        inner.probes.push((probe, now + lasts));
-        Ok(Ticket { generation, probe })
+        let pass = match &mut *inner {
+            Inner::Closed(..) => Pass::Closed,
+            Inner::Open(opening) => {
+                let pass = opening.offer(applicant, policy, now)?;
+                opening.take(pass, applicant.kind, policy, now);
+                pass
+            }
+        };
+        Ok(Ticket { generation, pass })
     }
 
-    /// Takes a ticket back with its attempt's mark, and returns the new state if that changed it.
+    /// What [`admit`](Self::admit) would answer, for a balancer that has other upstreams to ask.
+    /// A refusal counts as one, so that calls which go elsewhere still earn early probes.
+    pub fn would_admit(
+        &self,
+        policy: &BreakerPolicy,
+        applicant: Applicant<'_>,
+        now: Moment,
+    ) -> Result<Pass, Duration> {
+        match &mut *lock(&self.inner) {
+            Inner::Closed(..) => Ok(Pass::Closed),
+            Inner::Open(opening) => opening.offer(applicant, policy, now),
+        }
+    }
+
+    /// Takes back the ticket of a success, if all is well. Otherwise [record](Self::record) it.
     #[inline(always)]
+    pub fn try_count_success(&self, ticket: Ticket, now: Moment) -> bool {
+        let is_routine = ticket.generation == self.generation.load(Acquire)
+            && now.as_nanos() < self.counts_until.load(Relaxed);
+        if is_routine {
+            self.successes.fetch_add(1, Relaxed);
+            if self.failures_in_a_row.load(Relaxed) != 0 {
+                self.failures_in_a_row.store(0, Relaxed);
+            }
+        }
+        is_routine
+    }
+
+    /// Whether [`record`](Self::record) has a use for the kind of an attempt with this mark.
+    pub fn wants_kind(&self, mark: Mark) -> bool {
+        mark.is_failure() || (mark == Mark::Success && self.is_troubled.load(Relaxed))
+    }
+
+    /// Takes a ticket back with its attempt's mark, and says if that changed what is refused.
     pub fn record(
         &self,
         policy: &BreakerPolicy,
         ticket: Ticket,
-        mark: Mark,
+        (mark, kind): (Mark, Option<&Kind>),
         now: Moment,
         jitter: impl FnOnce() -> f64,
-    ) -> Option<BreakerState> {
-        if ticket.generation != self.generation.load(Acquire) {
+    ) -> Option<Change> {
+        if mark == Mark::Neither && ticket.pass == Pass::Closed {
             return None;
         }
-        if !ticket.is_probe() {
-            if mark == Mark::Neither {
-                return None;
-            }
-            if mark == Mark::Success && now.as_nanos() < self.slice_end.load(Relaxed) {
-                self.successes.fetch_add(1, Relaxed);
-                if self.failures_in_a_row.load(Relaxed) != 0 {
-                    self.failures_in_a_row.store(0, Relaxed);
-                }
-                return None;
-            }
-        }
-        let jitter = if mark == Mark::Failure { jitter() } else { 0.0 };
-        self.record_locked(policy, ticket, mark, now, jitter)
-    }
-
-    #[cold]
-    fn record_locked(
-        &self,
-        policy: &BreakerPolicy,
-        ticket: Ticket,
-        mark: Mark,
-        now: Moment,
-        jitter: f64,
-    ) -> Option<BreakerState> {
+        let jitter = if mark.is_failure() { jitter() } else { 0.0 };
         let mut inner = lock(&self.inner);
-        if ticket.generation != self.generation.load(Relaxed) {
+        let is_current = ticket.generation == self.generation.load(Relaxed);
+        let opening = match &mut *inner {
+            Inner::Closed(..) if !is_current => return None,
+            Inner::Closed(window, suspects) => {
+                if let Some(kind) = kind {
+                    suspects.note(kind, mark, false, policy);
+                }
+                let is_sweeping = self.count(window, suspects, mark, policy, now)?;
+                suspects.accuse(is_sweeping, policy);
+                let suspects = std::mem::take(suspects);
+                let opening = Opening::new(suspects, window.total(), policy, now, jitter);
+                let change = self.open(&opening);
+                *inner = Inner::Open(opening);
+                return Some(change);
+            }
+            Inner::Open(opening) => opening,
+        };
+
+        let is_probe = ticket.pass.is_probe();
+        if is_probe && !(is_current && opening.end_probe(ticket.pass)) {
             return None;
         }
-        if !ticket.is_probe() {
-            let trips = self.count(&mut inner, policy, mark == Mark::Failure, now);
-            return trips.then(|| self.open(&mut inner, policy, now, jitter));
+        let extent = |it: &Suspects| (it.grounds(), it.blamed().count());
+        let before = extent(&opening.suspects);
+        if let Some(kind) = kind {
+            opening.suspects.note(kind, mark, true, policy);
         }
-        let slot = inner
-            .probes
-            .iter()
-            .position(|&(probe, _)| probe == ticket.probe)?;
-        inner.probes.swap_remove(slot);
-        match mark {
-            Mark::Neither => None,
-            Mark::Failure => Some(self.open(&mut inner, policy, now, jitter)),
-            Mark::Success => {
-                inner.good_probes += 1;
-                (inner.good_probes >= policy.probes).then(|| self.close(&mut inner))
+        let turn = if is_probe {
+            opening.learn_from_probe(ticket.pass, mark, policy, now, jitter)
+        } else {
+            opening.give_back(ticket.pass, mark);
+            None
+        };
+        match turn {
+            Some(Turn::Reopens) => Some(self.open(opening)),
+            Some(Turn::Closes) => {
+                let refused = opening.refusing();
+                self.close(&mut inner);
+                Some(Change::Closed(refused))
+            }
+            None => {
+                (extent(&opening.suspects) != before).then(|| Change::Shifted(opening.refusing()))
             }
         }
     }
 
-    /// Adds a call to the window, and says whether the circuit should open.
-    fn count(&self, inner: &mut Inner, policy: &BreakerPolicy, failed: bool, now: Moment) -> bool {
-        inner.window.add(self.successes.swap(0, Relaxed), 0);
-        self.slice_end
-            .store(inner.window.slide(now, policy.window).as_nanos(), Relaxed);
-        inner.window.add(1, failed.into());
-        if !failed {
-            self.failures_in_a_row.store(0, Relaxed);
-            return false;
-        }
-        let in_a_row = self
-            .failures_in_a_row
-            .fetch_add(1, Relaxed)
-            .saturating_add(1);
-        let total = inner.window.total();
-        policy
-            .consecutive_failures
-            .is_some_and(|limit| in_a_row >= limit)
-            || (total.calls >= policy.min_calls.into()
-                && total.failures as f64 / total.calls as f64 >= policy.failure_ratio)
-    }
-
-    fn open(
+    /// Adds an attempt to the window. If the circuit should open, says whether that is for
+    /// `consecutive_failures`.
+    fn count(
         &self,
-        inner: &mut Inner,
+        window: &mut Window,
+        suspects: &mut Suspects,
+        mark: Mark,
         policy: &BreakerPolicy,
         now: Moment,
-        jitter: f64,
-    ) -> BreakerState {
-        let grown = scale(
-            policy.cooldown,
-            COOLDOWN_GROWTH.powi(inner.openings.min(64) as i32),
-        );
-        let cooldown = grown.min(policy.max_cooldown.max(policy.cooldown));
-        let until = now + scale(cooldown, 1.0 + MAX_JITTER * jitter);
-        *inner = Inner {
-            openings: inner.openings.saturating_add(1),
-            ..Inner::default()
+    ) -> Option<bool> {
+        window.add(self.successes.swap(0, Relaxed), 0);
+        let slice_end = window.slide(now, policy.window);
+        window.add(1, mark.is_failure().into());
+        let total = window.total();
+        let share = total.failures as f64 / total.calls as f64;
+
+        let run = if mark.is_failure() {
+            self.failures_in_a_row
+                .fetch_add(1, Relaxed)
+                .saturating_add(1)
+        } else {
+            self.failures_in_a_row.store(0, Relaxed);
+            0
         };
-        self.open_until.store(until.as_nanos(), Relaxed);
+        if run == 1 {
+            window.failing_since = now;
+        }
+
+        let is_troubled = run >= RUN || share * 2.0 >= policy.failure_ratio;
+        self.set_troubled(is_troubled, slice_end);
+        if !is_troubled {
+            *suspects = Suspects::default();
+        }
+        if run == 0 {
+            return None;
+        }
+        let is_run = policy.consecutive_failures.is_some_and(|it| run >= it);
+        let is_most = total.calls >= policy.min_calls.into() && share >= policy.failure_ratio;
+        let is_outage = policy.has_default_threshold()
+            && total.failures.min(run.into()) >= policy.min_calls.into()
+            && now.since(window.failing_since) >= OUTAGE;
+        (is_run || is_most || is_outage).then_some(is_run)
+    }
+
+    fn set_troubled(&self, is_troubled: bool, slice_end: Moment) {
+        let until = if is_troubled { Moment::ZERO } else { slice_end };
+        self.is_troubled.store(is_troubled, Relaxed);
+        self.counts_until.store(until.as_nanos(), Relaxed);
+    }
+
+    fn open(&self, opening: &Opening) -> Change {
+        self.set_troubled(true, Moment::ZERO);
         self.generation
             .store(self.generation.load(Relaxed).wrapping_add(1) | 1, Release);
-        BreakerState::Open
+        Change::Opened(opening.refusing())
     }
 
-    fn close(&self, inner: &mut Inner) -> BreakerState {
+    fn close(&self, inner: &mut Inner) {
         *inner = Inner::default();
         self.successes.store(0, Relaxed);
         self.failures_in_a_row.store(0, Relaxed);
-        self.slice_end.store(0, Relaxed);
+        self.set_troubled(false, Moment::ZERO);
         self.generation.fetch_add(1, Release);
-        BreakerState::Closed
     }
 
     /// The state at this moment.
-    #[inline]
     pub fn state(&self, now: Moment) -> BreakerState {
-        if is_closed(self.generation.load(Acquire)) {
-            BreakerState::Closed
-        } else if self.cooling(now).is_err() {
-            BreakerState::Open
-        } else {
-            BreakerState::HalfOpen
+        if self.ticket_if_closed().is_some() {
+            return BreakerState::Closed;
+        }
+        match &*lock(&self.inner) {
+            Inner::Closed(..) => BreakerState::Closed,
+            Inner::Open(opening) if now < opening.until => BreakerState::Open,
+            Inner::Open(_) => BreakerState::HalfOpen,
+        }
+    }
+
+    /// Which calls it refuses and why, unless it is closed.
+    pub fn refusing(&self) -> Option<Refusing> {
+        if self.ticket_if_closed().is_some() {
+            return None;
+        }
+        match &*lock(&self.inner) {
+            Inner::Closed(..) => None,
+            Inner::Open(opening) => Some(opening.refusing()),
         }
     }
 }

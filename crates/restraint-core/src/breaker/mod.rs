@@ -1,21 +1,28 @@
-//! Circuit breaking: stop calling a dependency that keeps failing, and test it now and then.
+//! Circuit breaking: stop making the calls that keep failing, and test them now and then.
+//!
+//! | File | Job |
+//! |-|-|
+//! | `mark` | How an attempt counts |
+//! | `circuit`, `window` | When a circuit opens and closes |
+//! | `suspects` | Which calls its failures are about |
+//! | `opening`, `probes` | What it lets through meanwhile |
 
 mod circuit;
+mod mark;
+mod opening;
+mod probes;
+mod suspects;
 mod window;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::time::Duration;
 
 pub use circuit::{Circuit, Ticket};
+pub use mark::Mark;
 
+use crate::kind::Kind;
 use crate::policy::BreakerPolicy;
-use crate::{Health, Keyed, Latency, Moment, Slot};
-
-/// With no `slow_call` and no answer ever measured, an attempt is slow after this long.
-const SLOW_WHEN_UNMEASURED: Duration = Duration::from_secs(10);
-/// Below this, scheduling noise would make an interrupted attempt look slow.
-const NEVER_SLOW: Duration = Duration::from_millis(10);
+use crate::{Keyed, Moment, Slot};
 
 words! {
     /// What a circuit breaker is doing.
@@ -24,7 +31,7 @@ words! {
         Closed = "closed",
         /// A few probes pass, to see if the dependency has recovered.
         HalfOpen = "half-open",
-        /// Calls are refused.
+        /// The calls that have been failing are refused.
         Open = "open",
     }
 }
@@ -43,42 +50,101 @@ words! {
     }
 }
 
-/// How an attempt counts in a circuit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
-    /// For the dependency.
-    Success,
-    /// Against it.
-    Failure,
-    /// Not at all, though a probe's slot is freed.
-    Neither,
+words! {
+    /// The evidence on which a circuit refuses calls.
+    pub enum Grounds {
+        /// Failing statuses or timeouts. Only the kinds of call that met them are refused.
+        Failures = "failures",
+        /// Connections that could not be made, or were reset. Every call is refused.
+        Connections = "connections",
+        /// As many failures in a row as `consecutive_failures` says. Every call is refused.
+        ConsecutiveFailures = "consecutive-failures",
+    }
 }
 
-impl Mark {
-    /// The mark for an attempt that ran from `started` to `now`.
-    #[inline]
-    pub fn of(
-        health: Health,
-        started: Moment,
-        now: Moment,
-        policy: &BreakerPolicy,
-        latency: &Latency,
-    ) -> Self {
-        let slower_than = |limit: Duration| now.since(started) > limit;
-        let measured = || {
-            latency
-                .p99()
-                .map_or(SLOW_WHEN_UNMEASURED, |p99| (p99 * 4).max(NEVER_SLOW))
-        };
-        match health {
-            Health::Healthy if policy.slow_call.is_some_and(slower_than) => Self::Failure,
-            Health::Healthy => Self::Success,
-            Health::Failed => Self::Failure,
-            Health::Interrupted if slower_than(policy.slow_call.unwrap_or_else(measured)) => {
-                Self::Failure
-            }
-            Health::Interrupted | Health::Untested => Self::Neither,
+impl Grounds {
+    /// The setting that says how much of this evidence opens a circuit.
+    pub const fn setting(self) -> &'static str {
+        match self {
+            Self::Failures | Self::Connections => "breaker.failure_ratio",
+            Self::ConsecutiveFailures => "breaker.consecutive_failures",
         }
+    }
+}
+
+/// Which calls a circuit refuses, and why.
+#[derive(Clone, Debug)]
+pub struct Refusing {
+    /// The evidence, which also says whether every call is refused.
+    pub grounds: Grounds,
+    /// The kinds that are blamed.
+    pub kinds: Vec<Kind>,
+    /// The failures in the window that opened the circuit.
+    pub failures: u64,
+    /// The attempts in that window.
+    pub attempts: u64,
+}
+
+/// A change in what a circuit refuses.
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// It has opened, from closed or half-open.
+    Opened(Refusing),
+    /// It is still open, but for other calls than before.
+    Shifted(Refusing),
+    /// It has closed, after refusing these.
+    Closed(Refusing),
+}
+
+/// An attempt that asks to pass a circuit which is not closed.
+#[derive(Clone, Copy, Debug)]
+pub struct Applicant<'a> {
+    /// Its kind.
+    pub kind: &'a Kind,
+    /// Why it might pass even if that kind is blamed.
+    pub claim: Claim,
+}
+
+/// An attempt's reason to pass an open circuit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Claim {
+    /// It has none.
+    #[default]
+    None,
+    /// It asks whether the dependency is alive, which only the dependency can answer.
+    HealthCheck,
+    /// Such a call has had its one attempt.
+    RetriedHealthCheck,
+    /// It is a retry that a budget has paid for, and every closed upstream has failed its call.
+    LastResort,
+}
+
+/// How an attempt passes a circuit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// The circuit is closed.
+    Closed,
+    /// Its kind has been succeeding.
+    Cleared,
+    /// Little is known of its kind, and the circuit has a trial to spare.
+    Trial,
+    /// As a health check.
+    HealthCheck,
+    /// As the probe of this number, after the cooldown.
+    Probe(u16),
+    /// As a probe before the cooldown is over.
+    EarlyProbe,
+}
+
+impl Pass {
+    /// Whether its success may close the circuit.
+    pub const fn is_probe(self) -> bool {
+        matches!(self, Self::Probe(_) | Self::EarlyProbe)
+    }
+
+    /// Whether the circuit has only a few such to give, so that a stream must not keep one.
+    pub const fn is_scarce(self) -> bool {
+        !matches!(self, Self::Closed | Self::Cleared)
     }
 }
 
@@ -114,22 +180,7 @@ impl Breaker {
 
     /// The circuit for one host or operation.
     pub fn keyed(&self, key: &str, now: Moment) -> Arc<Slot<Circuit>> {
-        self.circuits.get(key, now, Circuit::default)
-    }
-
-    /// Lets an attempt through `circuit`, or says how long to wait. A forced breaker gives no ticket.
-    #[inline]
-    pub fn admit(
-        &self,
-        circuit: &Circuit,
-        policy: &BreakerPolicy,
-        now: Moment,
-    ) -> Result<Option<Ticket>, Duration> {
-        match self.mode() {
-            BreakerMode::Automatic => circuit.admit(policy, now).map(Some),
-            BreakerMode::ForcedOpen => Err(policy.cooldown),
-            BreakerMode::ForcedClosed => Ok(None),
-        }
+        self.circuits.get(key, now, || Circuit::for_key(key))
     }
 
     /// A ticket for the shared circuit, if it is closed and nobody has forced it.

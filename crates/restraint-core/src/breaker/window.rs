@@ -11,6 +11,8 @@ pub(super) struct Window {
     slices: [Counts; SLICES],
     current: usize,
     slice_end: Moment,
+    /// When the latest run of failures began.
+    pub(super) failing_since: Moment,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

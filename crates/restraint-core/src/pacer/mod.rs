@@ -1,75 +1,78 @@
-//! Client pacing: all callers slow down to the rate that the dependency accepts.
+//! Client pacing: a caller that is throttled slows down to the rate that the dependency accepts.
 //!
-//! The pace is set from how many calls were accepted, and not cut at each throttle. Throttles come
-//! in runs, as at the end of a quota's period, and a cut for each would end far below the quota.
+//! `pace` finds that rate, and `callers` decides whom it is for.
 
+mod callers;
+mod pace;
+
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use callers::Callers;
+use pace::{SHORTEST_WINDOW, WINDOW};
+
 use crate::policy::PacingPolicy;
 use crate::sync::{Mutex, lock};
-use crate::time::scale;
 use crate::{Moment, Outcome};
 
-/// A window ends once it is this long and has enough calls to judge by.
-const WINDOW: Duration = Duration::from_secs(1);
-const ENOUGH_CALLS: u32 = 10;
-/// The first may end this soon, if enough calls were accepted and the others got no hint.
-const SHORTEST_WINDOW: Duration = Duration::from_millis(250);
-const LONGEST_WINDOW: Duration = Duration::from_secs(5);
+words! {
+    /// Whose calls pacing holds back.
+    #[derive(Default, PartialOrd, Ord)]
+    pub enum Paced {
+        /// Nobody's.
+        #[default]
+        Nobody = "nobody",
+        /// Those of the one or two callers that were throttled.
+        ThrottledCallers = "throttled-callers",
+        /// Several callers were throttled, so the limit seems to be shared. Only callers that keep
+        /// being accepted are spared.
+        AllCallers = "all-callers",
+    }
+}
 
-// Shares of a window's calls that were throttled: as good as none, enough to cut the pace, enough
-// to begin pacing, and so many that the dependency is plainly turning the whole client away.
-const FEW: f64 = 0.025;
-const TO_CUT: f64 = 0.08;
-const TO_BEGIN: f64 = 0.15;
-const MOST: f64 = 0.5;
+/// Whom a throttle is about: a keyed hash of a tenant or credential. The default stands for all
+/// calls that have neither.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Caller(u64);
 
-/// The pace as a multiple of the accepted rate.
-const HEADROOM: f64 = 1.03;
-/// How much the pace rises in a window with some throttles, but not too many.
-const CREEP: f64 = 1.01;
-/// How much the pace rises in the first second with few throttles. In the next it is that squared.
-const CALM_GROWTH: f64 = 1.05;
-const LONGEST_GAP: Duration = Duration::from_secs(1);
-const NEGLIGIBLE_GAP: Duration = Duration::from_micros(10);
-/// Timers fire in whole milliseconds, so starts may bunch by this much.
-const TIMER_TICK: Duration = Duration::from_millis(1);
+impl std::fmt::Debug for Caller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Caller").finish_non_exhaustive()
+    }
+}
 
-/// If this many cuts in a row leave too many calls throttled, the dependency is limiting some of
-/// this client's users and not its rate. Slowing the rest is no help, so pacing rests for a while.
-const FUTILE_CUTS: u32 = 7;
-const REST: Duration = Duration::from_secs(60);
+/// What pacing is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pacing {
+    /// Whose calls it holds back.
+    pub paced: Paced,
+    /// Callers that were throttled in the last few seconds.
+    pub throttled_callers: usize,
+    /// The widest gap that it keeps between anyone's attempts.
+    pub gap: Duration,
+}
 
-/// Spaces out all the attempts to a dependency that is throttling some of them.
+/// A change in whose calls are held back.
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    /// Whose they were.
+    pub before: Paced,
+    /// What pacing does now.
+    pub after: Pacing,
+}
+
+/// Spaces out the attempts of the callers that a dependency is throttling.
 #[derive(Debug)]
 pub struct Pacer {
     policy: PacingPolicy,
     /// False while there is nothing to remember, so that healthy calls take no lock.
     alert: AtomicBool,
-    /// Until then a call was lately accepted, so a hint may be meant for one user only.
+    /// Until then some call was lately accepted.
     accepting_until: AtomicU64,
-    pace: Mutex<Pace>,
-}
-
-#[derive(Debug, Default)]
-struct Pace {
-    gap: Duration,
-    next_booking: Moment,
-    next_start: Moment,
-    window: Window,
-    /// Calls a second that were accepted in the window before.
-    accepted: f64,
-    calm_since: Moment,
-    cuts: u32,
-    rests_until: Moment,
-}
-
-#[derive(Debug, Default)]
-struct Window {
-    opened: Moment,
-    calls: u32,
-    throttled: u32,
+    /// Only tells callers apart, so no decision depends on its key.
+    hasher: RandomState,
+    callers: Mutex<Callers>,
 }
 
 impl Pacer {
@@ -79,8 +82,14 @@ impl Pacer {
             policy,
             alert: AtomicBool::new(false),
             accepting_until: AtomicU64::new(0),
-            pace: Mutex::default(),
+            hasher: RandomState::new(),
+            callers: Mutex::default(),
         }
+    }
+
+    /// The caller that a tenant or credential stands for. The name itself is not kept.
+    pub fn caller(&self, name: impl Hash) -> Caller {
+        Caller(self.hasher.hash_one(name))
     }
 
     /// Whether any throttle is remembered. If not, [`reserve`](Self::reserve) can be skipped.
@@ -98,127 +107,43 @@ impl Pacer {
     /// Says when an attempt may start, or how far off that is if it is after `latest`.
     ///
     /// A later moment is a booking: ask again then with `booked`, since the pace may have slowed.
-    pub fn reserve(&self, booked: bool, now: Moment, latest: Moment) -> Result<Moment, Duration> {
-        let mut pace = lock(&self.pace);
-        pace.advance(self.policy.after, now);
-        if !booked || now + TIMER_TICK < pace.next_start {
-            let slot = pace.next_booking.max(pace.next_start).max(now);
-            if slot > latest.max(now) {
-                return Err(slot.since(now));
-            }
-            pace.next_booking = slot + pace.gap;
-            if slot > now {
-                return Ok(slot);
-            }
+    pub fn reserve(
+        &self,
+        caller: Caller,
+        booked: bool,
+        now: Moment,
+        latest: Moment,
+    ) -> Result<Moment, Duration> {
+        match lock(&self.callers).pace_for(caller, &self.policy, now) {
+            Some(pace) => pace.reserve(booked, now, latest),
+            None => Ok(now),
         }
-        // Bookings made at another pace fall between the slots, so a late start is made up for.
-        pace.next_start = (pace.next_start + pace.gap).max(now - TIMER_TICK);
-        Ok(now)
     }
 
-    /// The present gap between attempts.
-    pub fn gap(&self) -> Duration {
-        lock(&self.pace).gap
+    /// What it is doing.
+    pub fn pacing(&self) -> Pacing {
+        lock(&self.callers).pacing()
     }
 
-    /// Learns from an attempt that has just ended.
+    /// Says whether an attempt that has just ended must be [counted](Self::count).
     #[inline]
-    pub fn record(&self, outcome: &Outcome, now: Moment) {
+    pub fn notice(&self, outcome: &Outcome, now: Moment) -> bool {
         // Written only now and then, so that busy threads mostly just read it.
         if outcome.class.is_none() && (now + WINDOW).as_nanos() > self.accepting_until.load(Relaxed)
         {
             self.accepting_until
                 .store((now + WINDOW + SHORTEST_WINDOW).as_nanos(), Relaxed);
         }
-        if outcome.is_rate_limit() || self.is_alert() {
-            self.count(outcome, now);
-        }
+        outcome.is_rate_limit() || self.is_alert()
     }
 
-    #[cold]
-    fn count(&self, outcome: &Outcome, now: Moment) {
-        let mut pace = lock(&self.pace);
-        pace.advance(self.policy.after, now);
-        if pace.gap.is_zero() && pace.window.throttled == 0 {
-            pace.window = Window {
-                opened: now,
-                ..Window::default()
-            };
-        }
-        pace.window.calls = pace.window.calls.saturating_add(1);
-        if outcome.is_rate_limit() && now >= pace.rests_until {
-            pace.window.throttled = pace.window.throttled.saturating_add(1);
-            let is_for_all =
-                pace.window.throttled >= self.policy.after && pace.window.share() > MOST;
-            if let Some(hint) = outcome.retry_after.filter(|_| is_for_all) {
-                let resume = now + hint.min(self.policy.max_delay);
-                if now.as_nanos() >= self.accepting_until.load(Relaxed) {
-                    pace.next_start = pace.next_start.max(resume);
-                }
-                pace.calm_since = pace.calm_since.max(resume);
-            }
-        }
-        let remembers = !pace.gap.is_zero() || pace.window.throttled > 0 || pace.next_start > now;
-        self.alert.store(remembers, Relaxed);
-    }
-}
-
-impl Window {
-    fn share(&self) -> f64 {
-        f64::from(self.throttled) / f64::from(self.calls.max(1))
-    }
-}
-
-impl Pace {
-    /// Ends the window if it is due, and sets the pace from it.
-    fn advance(&mut self, enough_throttles: u32, now: Moment) {
-        let age = now.since(self.window.opened);
-        let was_hinted = self.calm_since > self.window.opened;
-        let (shortest, calls) = if self.gap.is_zero() && age < WINDOW && !was_hinted {
-            (SHORTEST_WINDOW, self.window.calls - self.window.throttled)
-        } else {
-            (WINDOW, self.window.calls)
-        };
-        if age < shortest || (age < LONGEST_WINDOW && calls < ENOUGH_CALLS) {
-            return;
-        }
-        let window = std::mem::replace(
-            &mut self.window,
-            Window {
-                opened: now,
-                ..Window::default()
-            },
-        );
-        // The window's calls may have come long ago, with silence since.
-        let length = age.min(LONGEST_WINDOW);
-        let accepted = f64::from(window.calls - window.throttled) / length.as_secs_f64();
-        let accepted_before = std::mem::replace(&mut self.accepted, accepted);
-        let share = window.share();
-        if share > FEW {
-            self.calm_since = self.calm_since.max(window.opened + length);
-        }
-        let too_many = if self.gap.is_zero() { TO_BEGIN } else { TO_CUT };
-        if share > too_many && window.throttled >= enough_throttles {
-            // A window that straddles two periods of a quota may see too little of either.
-            let pace = accepted.max(accepted_before) * HEADROOM;
-            self.gap = scale(Duration::from_secs(1), pace.recip()).min(LONGEST_GAP);
-            self.cuts += u32::from(share < MOST);
-        } else {
-            self.gap = scale(self.gap, CREEP.recip());
-            self.cuts = self.cuts.saturating_sub(1);
-        }
-        // Slowly at first, since the quota is probably just above; then ever faster.
-        let calm = now.since(self.calm_since).as_secs_f64();
-        let growth = CALM_GROWTH.powf(calm * age.as_secs_f64().min(calm));
-        self.gap = scale(self.gap, growth.recip());
-        if self.cuts == FUTILE_CUTS {
-            *self = Self {
-                rests_until: now + REST,
-                ..Self::default()
-            };
-        } else if self.gap < NEGLIGIBLE_GAP {
-            self.gap = Duration::ZERO;
-        }
+    /// Learns from an attempt, and says if that changes whose calls are held back.
+    pub fn count(&self, caller: Caller, outcome: &Outcome, now: Moment) -> Option<Change> {
+        let accepting_until = Moment::from_nanos(self.accepting_until.load(Relaxed));
+        let mut callers = lock(&self.callers);
+        callers.count(caller, outcome, accepting_until, &self.policy, now);
+        self.alert.store(callers.is_alert(), Relaxed);
+        callers.news()
     }
 }
 

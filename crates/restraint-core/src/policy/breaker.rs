@@ -5,6 +5,8 @@ use super::format;
 use super::invalid::{InvalidPolicy, at_least_one, ensure, positive};
 use crate::MAX_KEYS;
 
+const COOLDOWN: Duration = Duration::from_secs(5);
+
 words! {
     /// What gets a circuit of its own.
     pub enum BreakerKey {
@@ -30,26 +32,32 @@ words! {
 settings! {
     /// When a circuit breaker opens, and how it closes again.
     pub struct BreakerPolicy {
-        /// The share of failures in the window that opens it. 0.8 by default.
+        /// The share of failures in the window that opens it. 0.8 by default. Until this or one of
+        /// the next three is changed, 20 failures in a row over at least 3 s open it too.
         failure_ratio: f64 = 0.8,
         /// Attempts that the window must hold before the ratio counts. 20 by default.
         min_calls: u32 = 20,
         /// How far back the ratio looks. 10 s by default.
         #[format = "format::duration"]
         window: Duration = Duration::from_secs(10),
-        /// Failures in a row that open it, whatever the ratio. Unset by default.
+        /// Failures in a row that open it, whatever the ratio and for every kind of call. Unset by
+        /// default.
         consecutive_failures: Option<u32> = None => into,
         /// An attempt that takes longer counts as a failure. Unset by default: then only attempts
-        /// that their caller cut short count, once they have outlasted four times the p99.
+        /// that their caller cut short count, at four times the longest that their kind usually takes.
         #[format = "format::optional_duration"]
         slow_call: Option<Duration> = None => into,
         /// How long it first stays open. Jitter adds up to half, and each failed probe makes it
         /// half as long again. 5 s by default.
         #[format = "format::duration"]
-        cooldown: Duration = Duration::from_secs(5),
+        cooldown: Duration = COOLDOWN,
         /// The longest that the cooldown grows to, before jitter. 60 s by default.
         #[format = "format::duration"]
         max_cooldown: Duration = Duration::from_secs(60),
+        /// Lets probes out before the cooldown is over: one for about every 10 refused calls, at most
+        /// one a second, and a retry that has no other upstream left. On by default, but it has no effect
+        /// once `cooldown` is changed.
+        early_probes: bool = true,
         /// Attempts let through at once when half-open. That many must succeed. 1 by default.
         probes: u32 = 1,
         /// What a call does when the breaker is open.
@@ -62,6 +70,24 @@ settings! {
 }
 
 impl BreakerPolicy {
+    /// Whether the user has left it to the defaults when a circuit opens.
+    pub(crate) fn has_default_threshold(&self) -> bool {
+        let threshold = |it: &Self| {
+            (
+                it.failure_ratio,
+                it.min_calls,
+                it.window,
+                it.consecutive_failures,
+            )
+        };
+        threshold(self) == threshold(&Self::default())
+    }
+
+    /// A cooldown that the user chose is kept to.
+    pub(crate) fn probes_early(&self) -> bool {
+        self.early_probes && self.cooldown == COOLDOWN
+    }
+
     pub(super) fn validate(&self) -> Result<(), InvalidPolicy> {
         let is_share = self.failure_ratio > 0.0 && self.failure_ratio <= 1.0;
         ensure(

@@ -117,7 +117,7 @@ async fn random_failures_never_cost_more_than_they_would_unprotected() {
 async fn breakers_that_opened_together_probe_and_close_apart() {
     let values = breakers::herd(Caller::Defaults, 150, SEED).await.values;
     assert!(
-        values[0] < 50.0 && values[1] <= 100.0 && values[3].is_finite(),
+        values[0] < 50.0 && values[1] <= 100.0 && values[3] <= 5.0,
         "{values:?}"
     );
     assert!(breakers::herd(Caller::Retries, 150, SEED).await.values[2] > 250.0);

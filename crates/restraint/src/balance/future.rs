@@ -115,7 +115,10 @@ fn confine_hint<B>(
         && hints.should_retry() != Some(false)
         && let Some(wait) = hints.retry_after()
     {
-        in_flight.pause(wait, clock::now());
+        // A breaker below refuses only some calls, and needs to see them to probe early.
+        if report.stop() != Some(Stop::Breaker) {
+            in_flight.pause(wait, clock::now());
+        }
         if has_alternative {
             let unhinted = Verdict::failure(Class::Transient);
             response.extensions_mut().insert(unhinted);

@@ -2,7 +2,8 @@
 //!
 //! A [`Balancer`] is the transport of an HTTP client. It gives each attempt to the upstream with
 //! the fewest unanswered ones, and each retry to an upstream that the call has not tried. Passing
-//! over an open breaker costs no attempt and no token.
+//! over an open breaker costs no attempt and no token. While a repeatable call has an untried
+//! upstream, the hops below are told to leave its retries to this one.
 //!
 //! Switch the dependency's own breaker off, or one bad upstream could open it for all:
 //!
@@ -36,14 +37,19 @@ mod upstream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 pub use future::BalancerFuture;
+use http::request::Parts;
 use http::{Request, Response};
 use restraint_core::Moment;
+use restraint_core::breaker::{Claim, Pass};
 use tower_service::Service;
 use upstream::Availability;
 pub use upstream::{Member, Upstream};
 
+use crate::context::{Owner, ambient};
+use crate::http::{CALL, CallHeader, claim};
 use crate::{Error, clock};
 
 /// Spreads attempts over upstreams. See the [module](self).
@@ -80,38 +86,68 @@ impl<S> Balancer<S> {
         }
     }
 
-    /// The best upstream for the next attempt, and whether an untried one could stand in for it.
-    #[inline]
-    fn choose(&mut self) -> Option<(&Member<S>, bool)> {
+    /// The best of several upstreams for the next attempt, and whether an untried one could stand
+    /// in for it.
+    fn choose(&mut self, head: &mut Parts) -> Option<(usize, bool)> {
         let members = &self.shared.members;
-        if members.len() < 2 {
-            return Some((members.first()?, false));
-        }
         if let Some(last) = self.last.filter(|last| !self.earlier.contains(last)) {
             self.earlier.push(last);
         }
         let now = clock::now();
-        let start = self.shared.turn.fetch_add(1, Relaxed) % members.len();
-        let mut untried_and_willing = 0;
+        let start = self.shared.turn.fetch_add(1, Relaxed) % members.len().max(1);
+        let flags = ambient::flags();
+        let (mut untried_and_willing, mut has_failed_on_closed) = (0, false);
         let mut best: Option<(Rank, usize)> = None;
         for index in (start..members.len()).chain(0..start) {
-            let rank = self.rank(index, now);
+            let offer = members[index].offer(head, || claim::of(head), now);
+            let rank = self.rank(index, offer, flags.owner != Owner::Nearest, now);
             if !rank.was_tried && rank.refusal.is_none() {
                 untried_and_willing += 1;
+            }
+            if rank.was_tried_last && members[index].upstream.is_suspect() {
+                has_failed_on_closed = offer.is_ok_and(|pass| !pass.is_scarce());
             }
             if best.is_none_or(|(best, _)| rank < best) {
                 best = Some((rank, index));
             }
         }
-        let (_, chosen) = best?;
+        let (_, mut chosen) = best?;
+        // Only a numbered retry has paid a token.
+        if untried_and_willing == 0 && has_failed_on_closed && flags.attempt > 1 {
+            chosen = self.last_resort(head, now).unwrap_or(chosen);
+        }
+        let has_alternative = untried_and_willing > 1;
+        if has_alternative && flags.owner == Owner::NearestWithReplica {
+            claim_retries(head);
+        }
         members[chosen].upstream.note_chosen(now);
         self.last = Some(chosen);
-        Some((&members[chosen], untried_and_willing > 1))
+        Some((chosen, has_alternative))
     }
 
-    fn rank(&self, index: usize, now: Moment) -> Rank {
+    /// An open upstream that a retry may probe. It may have recovered, and the closed one has not.
+    fn last_resort(&self, head: &mut Parts, now: Moment) -> Option<usize> {
+        if claim::of(head) != Claim::None {
+            return None;
+        }
+        let members = &self.shared.members;
+        let open = (0..members.len()).find(|index| {
+            !self.earlier.contains(index)
+                && members[*index].offer(head, || Claim::LastResort, now) == Ok(Pass::EarlyProbe)
+        })?;
+        head.extensions.insert(Claim::LastResort);
+        Some(open)
+    }
+
+    fn rank(
+        &self,
+        index: usize,
+        offer: Result<Pass, Duration>,
+        may_retry: bool,
+        now: Moment,
+    ) -> Rank {
         let upstream = &self.shared.members[index].upstream;
-        let availability = match upstream.availability(now) {
+        let availability = match upstream.availability(offer, may_retry, now) {
             // A trial is likely to fail, so a call that has failed once is spared it.
             Availability::DueTrial if self.last.is_some() => Availability::Suspect,
             availability => availability,
@@ -123,6 +159,16 @@ impl<S> Balancer<S> {
             availability,
             load: upstream.load(),
         }
+    }
+}
+
+/// Tells the hops below to make one try only, since this one has another upstream for the next.
+fn claim_retries(head: &mut Parts) {
+    ambient::claim_retries();
+    let mut call = CallHeader::from_headers(&head.headers);
+    call.owned = true;
+    if let Some(stamp) = head.headers.get_mut(CALL) {
+        *stamp = call.to_value();
     }
 }
 
@@ -151,16 +197,17 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let is_alone = self.shared.members.len() == 1;
-        match self.choose() {
-            // A member is one of this crate's clients, and those are always ready.
-            Some((member, has_alternative)) => BalancerFuture::new(
-                member.client.clone().call(request),
-                (!is_alone).then(|| member.upstream.enter()),
-                has_alternative,
-            ),
-            None => BalancerFuture::no_upstreams(),
+        // A member is one of this crate's clients, and those are always ready.
+        if let [only] = &*self.shared.members {
+            return BalancerFuture::new(only.client.clone().call(request), None, false);
         }
+        let (mut head, body) = request.into_parts();
+        let Some((chosen, has_alternative)) = self.choose(&mut head) else {
+            return BalancerFuture::no_upstreams();
+        };
+        let member = &self.shared.members[chosen];
+        let attempt = member.client.clone().call(Request::from_parts(head, body));
+        BalancerFuture::new(attempt, Some(member.upstream.enter()), has_alternative)
     }
 }
 

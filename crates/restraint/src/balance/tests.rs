@@ -226,3 +226,93 @@ async fn with_no_upstreams_a_call_fails_with_no_effect() {
     assert_eq!(report.stop(), Some(Stop::NotRetryable));
     assert_eq!(report.effect(), Effect::None);
 }
+
+/// The calls that failed of 50 a second, while two upstreams are down for 12 s in turn.
+async fn failures_in_a_rolling_outage(policy: &BreakerPolicy, pause: Duration) -> usize {
+    let fleet = Fleet::with(&[200; 2], policy);
+    let outages = async {
+        for replica in &fleet.replicas {
+            sleep(pause).await;
+            replica.0.status.store(502, Relaxed);
+            sleep(Duration::from_secs(12)).await;
+            replica.0.status.store(200, Relaxed);
+        }
+    };
+    let in_turn = async |index| {
+        sleep(Duration::from_millis(20) * index).await;
+        usize::from(!fleet.call().await.is_success())
+    };
+    let (failed, ()) = tokio::join!(join_all((0..1500).map(in_turn)), outages);
+    failed.into_iter().sum()
+}
+
+#[tokio::test(start_paused = true)]
+async fn upstreams_that_are_down_in_turn_fail_no_call() {
+    let policy = BreakerPolicy::default();
+    for pause in [100, 1000].map(Duration::from_millis) {
+        assert_eq!(failures_in_a_rolling_outage(&policy, pause).await, 0);
+        let unhurried = policy.clone().cooldown(Duration::from_secs(20));
+        assert!(failures_in_a_rolling_outage(&unhurried, pause).await > 20);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_every_circuit_open_only_probes_go_out() {
+    let fleet = Fleet::new(&[502; 2]);
+    fleet.load(10, 10).await;
+    let before: u32 = fleet.hits().iter().sum();
+    for _ in 0..1000 {
+        fleet.call().await;
+        sleep(Duration::from_millis(10)).await;
+    }
+    let probes = fleet.hits().iter().sum::<u32>() - before;
+    assert!((10..=22).contains(&probes), "{probes}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn upstreams_that_refuse_one_kind_still_share_the_others() {
+    let fleet = Fleet::new(&[502; 2]);
+    fleet.load(10, 10).await;
+    for (replica, upstream) in fleet.replicas.iter().zip(&fleet.upstreams) {
+        let breaker = upstream.breaker().snapshot().breaker.unwrap();
+        assert_eq!(breaker.state, BreakerState::Open);
+        replica.0.status.store(200, Relaxed);
+        replica.0.hits.store(0, Relaxed);
+    }
+    for _ in 0..200 {
+        let response = fleet.client.send(Request::new(Empty::new())).await;
+        assert_eq!(response.unwrap().status(), 200);
+    }
+    assert!(
+        fleet.hits().iter().all(|hits| *hits > 80),
+        "{:?}",
+        fleet.hits()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_are_claimed_only_by_a_caller_that_could_try_another_upstream() {
+    for (upstreams, method, attempts, is_owned) in [
+        (2, "GET", 3, true),
+        (1, "GET", 3, false),
+        (2, "POST", 3, false),
+        (2, "GET", 1, false),
+    ] {
+        let tells = tower::service_fn(async |request: Request<RequestBody>| {
+            let call = crate::http::CallHeader::from_headers(request.headers());
+            assert_eq!(call.owned, crate::Context::current().retries_owned());
+            let response = Response::builder().extension(call.owned);
+            response.body(Empty::<Bytes>::new())
+        });
+        let member = |_| Upstream::new(BreakerLayer::builder().build().unwrap()).http(tells);
+        let dependency = Dependency::builder("fleet").attempts(attempts).build();
+        let balancer = Balancer::new((0..upstreams).map(member));
+        let request = Request::builder().method(method).body(Empty::new());
+        let response = dependency
+            .unwrap()
+            .http(balancer)
+            .send(request.unwrap())
+            .await;
+        assert_eq!(response.unwrap().extensions().get(), Some(&is_owned));
+    }
+}

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use http::request::Parts;
 use restraint_core::Moment;
+use restraint_core::breaker::{Claim, Pass};
 use tower_layer::Layer;
 
-use crate::BreakerLayer;
 use crate::http::Client;
+use crate::{BreakerLayer, CallOptions};
 
 /// Attempts that pass a suspect by between its trials. The default budget pays for one in ten.
 const TRIAL_EVERY: u32 = 16;
@@ -36,6 +38,7 @@ pub struct Upstream {
 pub struct Member<S> {
     pub(super) upstream: Upstream,
     pub(super) client: S,
+    is_grpc: bool,
 }
 
 #[derive(Debug, Default)]
@@ -91,6 +94,7 @@ impl Upstream {
         Member {
             upstream: self.clone(),
             client: self.breaker.http_layer().layer(transport),
+            is_grpc: false,
         }
     }
 
@@ -104,6 +108,7 @@ impl Upstream {
         Member {
             upstream: self.clone(),
             client: self.breaker.grpc_layer().with_body().layer(transport),
+            is_grpc: true,
         }
     }
 
@@ -111,11 +116,20 @@ impl Upstream {
         self.stats.load.load(Relaxed)
     }
 
-    /// Asked once for each choice, which a suspect counts towards its next trial.
-    pub(super) fn availability(&self, now: Moment) -> Availability {
+    /// Asked once for each choice, which a suspect counts towards its next trial. `offer` is its
+    /// breaker's answer for the call, and `may_retry` says that a failure would not be the end.
+    pub(super) fn availability(
+        &self,
+        offer: Result<Pass, Duration>,
+        may_retry: bool,
+        now: Moment,
+    ) -> Availability {
         let stats = &*self.stats;
-        let is_probing = match self.would_probe(now) {
-            Ok(is_probing) => is_probing,
+        let is_probing = match offer {
+            // These get through, but are likely to fail, so any other upstream is better.
+            Ok(Pass::HealthCheck) => return Availability::Open(Duration::ZERO),
+            Ok(Pass::EarlyProbe) if !may_retry => return Availability::Open(Duration::ZERO),
+            Ok(pass) => pass.is_probe(),
             Err(wait) => return Availability::Open(wait),
         };
         if now.as_nanos() < stats.paused_until.load(Relaxed) {
@@ -136,12 +150,9 @@ impl Upstream {
         }
     }
 
-    /// Whether the next attempt would be a probe, or else how long the breaker would refuse it.
-    fn would_probe(&self, now: Moment) -> Result<bool, Duration> {
-        match &self.breaker.engine.breaker {
-            Some(breaker) => breaker.would_probe(now),
-            None => Ok(false),
-        }
+    /// Whether its last attempt failed.
+    pub(super) fn is_suspect(&self) -> bool {
+        self.stats.is_suspect.load(Relaxed)
     }
 
     pub(super) fn note_chosen(&self, now: Moment) {
@@ -153,6 +164,34 @@ impl Upstream {
     pub(super) fn enter(&self) -> InFlight {
         self.stats.load.fetch_add(1, Relaxed);
         InFlight(Arc::clone(&self.stats))
+    }
+}
+
+impl<S> Member<S> {
+    /// How its breaker would let a request through, or else how long it would refuse it.
+    pub(super) fn offer(
+        &self,
+        head: &Parts,
+        claim: impl FnOnce() -> Claim,
+        now: Moment,
+    ) -> Result<Pass, Duration> {
+        let engine = &self.upstream.breaker.engine;
+        let Some(breaker) = &engine.breaker else {
+            return Ok(Pass::Closed);
+        };
+        let describe = || {
+            let (path, options) = (head.uri.path(), head.extensions.get::<CallOptions>());
+            let classified = engine.classifiers.request(head);
+            let named = options
+                .or(classified.as_deref())
+                .and_then(CallOptions::operation_name);
+            let kind = match named.or(self.is_grpc.then(|| path.trim_start_matches('/'))) {
+                Some(operation) => engine.kinds.of_operation(operation, now),
+                None => engine.kinds.of_request(head.method.as_str(), path, now),
+            };
+            (kind, claim())
+        };
+        breaker.would_admit(describe, now)
     }
 }
 

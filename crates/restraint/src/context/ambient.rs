@@ -223,6 +223,19 @@ pub(crate) fn share() -> Context {
     inherit()
 }
 
+/// The ambient context's flags.
+#[cfg(feature = "http")]
+pub(crate) fn flags() -> Flags {
+    with_current(|current| current.flags.get())
+}
+
+/// Says that the retry layer around this attempt owns its retries after all.
+#[cfg(feature = "http")]
+pub(crate) fn claim_retries() {
+    let owner = super::Owner::Above;
+    with_current(|current| current.flags.set(Flags { owner, ..flags() }));
+}
+
 /// Hands reports to the enclosing attempt or handler, and says whether there was one.
 #[inline(always)]
 pub(crate) fn publish(report: InnerReports) -> bool {

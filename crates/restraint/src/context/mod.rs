@@ -23,6 +23,7 @@ pub(crate) use node::{Cancelled, Node};
 pub(crate) use reports::InnerReports;
 use restraint_core::Moment;
 use restraint_core::budget::{Bucket, Payer, Purpose};
+pub(crate) use restraint_core::retry::Owner;
 pub use scope::{Scope, spawn};
 use tokio::time::Instant;
 
@@ -62,8 +63,7 @@ pub(crate) struct Flags {
     /// The number that the nearest retry layer in this process gave the attempt.
     pub(crate) attempt: u8,
     pub(crate) priority: Priority,
-    /// A caller above owns retries.
-    pub(crate) owned: bool,
+    pub(crate) owner: Owner,
     pub(crate) deadline_set_by: SetBy,
     /// A retry that no budget has been charged for.
     pub(crate) unpaid: bool,
@@ -88,7 +88,7 @@ impl Flags {
     const NONE: Self = Self {
         attempt: 1,
         priority: Priority::Normal,
-        owned: false,
+        owner: Owner::Nearest,
         deadline_set_by: SetBy::Caller,
         unpaid: false,
         retry: false,
@@ -163,7 +163,7 @@ impl Context {
     /// Says that the caller does its own retrying: every layer and hop below makes one attempt.
     #[must_use]
     pub fn with_retries_owned(mut self) -> Self {
-        self.flags.owned = true;
+        self.flags.owner = Owner::Above;
         self
     }
 
@@ -201,8 +201,9 @@ impl Context {
     }
 
     /// Whether a caller above owns retries.
+    #[inline]
     pub fn retries_owned(&self) -> bool {
-        self.flags.owned
+        self.flags.owner == Owner::Above
     }
 
     /// Whether the context has been cancelled.
@@ -234,7 +235,7 @@ impl Context {
         self.body_deadline = self.body_deadline.min(ambient.body_deadline);
         self.flags.attempt = ambient.flags.attempt;
         self.flags.unpaid = ambient.flags.unpaid;
-        self.flags.owned |= ambient.flags.owned;
+        self.flags.owner = self.flags.owner.max(ambient.flags.owner);
         self.flags.retry |= ambient.flags.retry;
         self.flags.cancellable |= ambient.flags.cancellable;
         match (&self.node, ambient.node) {

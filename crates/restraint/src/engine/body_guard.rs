@@ -185,6 +185,7 @@ impl BodyGuard {
                     health => health,
                 };
         }
+        permits.blame(failure.blame);
         permits.release::<AnyStages>(engine, &kind, health, now);
     }
 

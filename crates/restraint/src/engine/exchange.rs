@@ -4,6 +4,7 @@ use std::error::Error as StdError;
 use std::task::Poll;
 use std::time::Duration;
 
+use restraint_core::breaker::Claim;
 use restraint_core::kind::{Kind, Kinds};
 use restraint_core::{Moment, Outcome};
 use tracing::Span;
@@ -18,6 +19,11 @@ use crate::{BoxError, CallOptions, Context, Report, clock};
 /// It is apart from [`Exchange`] so that it needs no bounds, and a call that is dropped can ask.
 pub(crate) trait HasKind {
     fn kind(&self, kinds: &Kinds, now: Moment) -> Kind;
+
+    /// See [`Progress::waiting_since`]. The time before was the caller's.
+    fn waiting_since(&self) -> Option<Moment> {
+        None
+    }
 }
 
 impl HasKind for Kind {
@@ -66,6 +72,16 @@ pub(crate) trait Exchange: HasKind {
 
     fn host(&self) -> Option<&str> {
         self.options()?.host.as_deref()
+    }
+
+    /// Its reason to pass an open circuit. Asked before each attempt is sent.
+    fn claim(&self) -> Claim {
+        Claim::None
+    }
+
+    /// What the dependency knows the caller by, for pacing. It must never be kept or logged.
+    fn credential(&self) -> Option<&[u8]> {
+        None
     }
 
     fn poll_ready(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Result<(), Self::Error>>;
@@ -163,7 +179,7 @@ pub(crate) enum Progress {
 
 impl Progress {
     /// For an attempt with an upload, since when it has been the dependency that it waits for.
-    pub(super) fn waiting_since(self) -> Option<Moment> {
+    pub(crate) fn waiting_since(self) -> Option<Moment> {
         match self {
             Self::Uploading(at) => Some(at),
             Self::AwaitingCaller => Some(clock::now()),
@@ -228,7 +244,7 @@ impl<'a> Dispatch<'a> {
             deadline: seen.deadline,
             body_deadline: seen.body_deadline,
             now,
-            owned: seen.flags.owned,
+            owned: seen.retries_owned(),
             context,
             engine,
         }

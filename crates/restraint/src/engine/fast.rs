@@ -207,7 +207,14 @@ impl FastPath {
             return FastPoll::HandOver(Handover::Answered(response, outcome));
         }
 
-        steps::record_outcome::<K>(engine, exchange, &self.permits, &Outcome::SUCCESS, now);
+        steps::record_outcome::<K>(
+            engine,
+            exchange,
+            &self.inherited,
+            &self.permits,
+            &Outcome::SUCCESS,
+            now,
+        );
         steps::settle_success::<K>(engine, exchange, &mut self.permits, &self.inherited, now);
         let report = Report::success(outcome.attempts.max(self.inner_reports.attempts()));
         exchange.annotate(&mut response, report);

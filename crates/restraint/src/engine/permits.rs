@@ -3,7 +3,7 @@
 use std::task::Waker;
 
 use restraint_core::admission::{Fate, Place, Usage};
-use restraint_core::{Health, Moment};
+use restraint_core::{Blame, Health, Moment};
 
 use super::stage::{AnyStages, Blocked, BreakerTicket, Candidate, Permit};
 use super::{Engine, Exchange, HasKind, Stages};
@@ -43,7 +43,7 @@ impl Permits {
     ) -> Result<(), Blocked> {
         if K::BREAKER
             && let Some(breaker) = &engine.breaker
-            && let Err(blocked) = breaker.enter(&mut self.ticket, candidate, now)
+            && let Err(blocked) = breaker.enter(engine, &mut self.ticket, candidate, now)
         {
             return Err(self.release_for(blocked, engine, candidate.exchange, now));
         }
@@ -117,7 +117,7 @@ impl Permits {
         self.answered = Some(answered);
         let usage = self.usage(Health::Healthy, now);
         // A probe that streams for an hour must not keep the breaker half-open for as long.
-        if self.ticket.is_probe() {
+        if self.ticket.is_scarce() {
             self.release_ticket(engine, call, usage, now);
         }
         if let (Some(admission), Some(permit)) = (&engine.admission, &mut self.permit) {
@@ -133,6 +133,28 @@ impl Permits {
         if let Some(permit) = &mut self.permit {
             permit.fate.get_or_insert(fate);
         }
+    }
+
+    /// Says what the attempt's failure is about, before it is [released](Self::release).
+    pub(super) fn blame(&mut self, blame: Blame) {
+        self.ticket.blame = blame;
+    }
+
+    /// Tells the breaker alone of an attempt that gave up waiting for the service to be ready.
+    pub(super) fn blame_unready(
+        &mut self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        (since, health): (Moment, Health),
+        now: Moment,
+    ) {
+        self.blame(Blame::Unreachable);
+        let usage = Usage {
+            started: since,
+            ended: now,
+            health,
+        };
+        self.release_ticket(engine, call, usage, now);
     }
 
     /// Gives everything back, and tells the stages how the attempt went.

@@ -49,7 +49,7 @@ impl CallState {
         let is_streaming = streams_body || semantics.upgrading;
         Self {
             cutoff: engine.deadline.enter::<K>(&mut context, is_streaming, now),
-            ledger: Ledger::new(is_repeatable, context.flags.owned),
+            ledger: Ledger::new(is_repeatable, context.retries_owned()),
             context,
             started: now,
             is_streaming,

@@ -88,7 +88,8 @@ pub(super) fn poll_attempt<X: Exchange>(
 #[inline(always)]
 pub(super) fn record_outcome<K: Stages>(
     engine: &Engine,
-    call: &dyn HasKind,
+    call: &impl Exchange,
+    context: &Context,
     permits: &Permits,
     outcome: &Outcome,
     now: Moment,
@@ -104,7 +105,7 @@ pub(super) fn record_outcome<K: Stages>(
     if K::RETRY
         && let Some(pacing) = &engine.pacing
     {
-        pacing.record(outcome, now);
+        pacing.record(engine, call, context, outcome, now);
     }
 }
 

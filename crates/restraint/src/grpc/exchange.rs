@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Uri};
 use http_body::Body;
+use restraint_core::breaker::Claim;
 use restraint_core::kind::{Kind, Kinds};
 use restraint_core::{Moment, Outcome};
 use tonic::{Code, Status};
@@ -24,6 +25,7 @@ use super::timeout::{self, TIMEOUT};
 use crate::context::ambient;
 use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, HasKind, Progress, Semantics, Stages};
 use crate::http::body::Reply;
+use crate::http::claim;
 use crate::http::outgoing::Outgoing;
 use crate::http::{REPORT, RequestBody};
 use crate::sync::lock;
@@ -63,6 +65,10 @@ impl<S, K, Up> GrpcExchange<S, K, Up> {
 impl<S, K, Up> HasKind for GrpcExchange<S, K, Up> {
     fn kind(&self, kinds: &Kinds, now: Moment) -> Kind {
         kinds.of_operation(self.method(), now)
+    }
+
+    fn waiting_since(&self) -> Option<Moment> {
+        self.request.upload.progress().waiting_since()
     }
 }
 
@@ -118,6 +124,14 @@ where
 
     fn host(&self) -> Option<&str> {
         self.request.host()
+    }
+
+    fn claim(&self) -> Claim {
+        claim::of(&self.request.head)
+    }
+
+    fn credential(&self) -> Option<&[u8]> {
+        self.request.credential()
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {

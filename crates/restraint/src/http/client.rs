@@ -9,6 +9,7 @@ use http::header::UPGRADE;
 use http::{Method, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
+use restraint_core::breaker::Claim;
 use restraint_core::kind::{Kind, Kinds};
 use restraint_core::{Moment, Outcome};
 use tower_layer::Layer;
@@ -16,6 +17,7 @@ use tower_service::Service;
 use tracing::Span;
 
 use super::body::Reply;
+use super::claim;
 use super::hints::Hints;
 use super::outgoing::Outgoing;
 use super::report_header::ReportHeader;
@@ -250,6 +252,10 @@ impl<S, K> HasKind for HttpExchange<S, K> {
             None => kinds.of_request(head.method.as_str(), head.uri.path(), now),
         }
     }
+
+    fn waiting_since(&self) -> Option<Moment> {
+        self.request.upload.progress().waiting_since()
+    }
 }
 
 impl<S, K, B> Exchange for HttpExchange<S, K>
@@ -292,6 +298,14 @@ where
 
     fn host(&self) -> Option<&str> {
         self.request.host()
+    }
+
+    fn claim(&self) -> Claim {
+        claim::of(&self.request.head)
+    }
+
+    fn credential(&self) -> Option<&[u8]> {
+        self.request.credential()
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {

@@ -7,6 +7,7 @@
 
 pub(crate) mod body;
 mod call_header;
+pub(crate) mod claim;
 pub(crate) mod client;
 pub(crate) mod fields;
 pub(crate) mod hints;

@@ -12,6 +12,9 @@ use super::{CALL, CallHeader, RequestBody};
 use crate::engine::{Dispatch, Engine, HasRetry, Stages};
 use crate::{BoxError, Builder, CallOptions, Context, Priority};
 
+/// The headers in which APIs take a caller's key.
+const CREDENTIALS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", "authorization"];
+
 pub(crate) struct Outgoing {
     pub(crate) head: Parts,
     pub(crate) upload: Upload,
@@ -83,6 +86,12 @@ impl Outgoing {
         named
             .or_else(authority)
             .or_else(|| self.head.headers.get(http::header::HOST)?.to_str().ok())
+    }
+
+    pub(crate) fn credential(&self) -> Option<&[u8]> {
+        let headers = &self.head.headers;
+        let value = CREDENTIALS.iter().find_map(|name| headers.get(*name))?;
+        Some(value.as_bytes())
     }
 
     /// The request of the attempt being dispatched.

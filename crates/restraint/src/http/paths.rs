@@ -21,6 +21,12 @@ impl Paths {
             .extend(paths.into_iter().map(|path| rooted(path.as_ref())));
     }
 
+    /// Whether `path` is one of them, and not just beneath one.
+    pub(crate) fn contains_exactly(&self, path: &str) -> bool {
+        let path = if path == "/" { "" } else { path };
+        self.0.iter().any(|root| root == path)
+    }
+
     pub(crate) fn contains(&self, path: &str) -> bool {
         self.0.iter().any(|root| covers(root, path))
     }

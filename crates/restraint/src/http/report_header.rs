@@ -1,5 +1,5 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
-use restraint_core::Outcome;
+use restraint_core::{Blame, Outcome};
 
 use super::fields::{self, Member, Writer};
 use crate::{Class, Effect, Report, Stop};
@@ -70,6 +70,7 @@ impl ReportHeader {
     pub(crate) fn inform(&self, outcome: &mut Outcome, nonce: Option<u64>) {
         outcome.attempts = outcome.attempts.max(self.attempts);
         let Some(class) = outcome.class else { return };
+        outcome.blame = Blame::of_report(self.attempts, self.stop);
         if let Some(settled @ (Class::Rejected | Class::Permanent)) = self.class
             && !matches!(class, Class::Rejected | Class::Permanent)
         {

@@ -3,7 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 
-use restraint_core::Outcome;
+use restraint_core::{Blame, Outcome};
 
 use crate::error::{chain, find, hide_refusal};
 use crate::{BoxError, Class, Effect, Error, Stop};
@@ -72,7 +72,10 @@ pub(crate) fn classify(
             return Some(specific);
         }
         if cause.is::<std::io::Error>() || is_client_error(cause) {
-            outcome = Some(Outcome::failure(Class::Transient));
+            outcome = Some(Outcome {
+                blame: Blame::Reset,
+                ..Outcome::failure(Class::Transient)
+            });
         }
     }
     outcome
@@ -120,6 +123,7 @@ pub(crate) fn never_connected(error: &(dyn StdError + 'static)) -> Outcome {
     };
     Outcome {
         effect: Effect::None,
+        blame: Blame::Unreachable,
         ..Outcome::failure(class)
     }
 }

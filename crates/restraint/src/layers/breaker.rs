@@ -11,9 +11,10 @@ use crate::policy::BreakerPolicy;
 
 /// Stops calling a service that keeps failing, and probes it until it has recovered.
 ///
-/// Its *circuit* opens when most recent attempts have failed. Calls are then refused at once, with
-/// no effect. After a cooldown one call is let through as a *probe*, and the circuit closes if that
-/// succeeds. Failures that are the caller's fault do not count.
+/// Its *circuit* opens when most recent attempts have failed. The kinds of call that failed are then
+/// refused at once, with no effect, and every kind if the service can't be reached. Now and then one
+/// is let through as a *probe*, and the circuit closes if that succeeds. Failures that are the
+/// caller's fault do not count.
 ///
 /// Put it innermost, so that it judges each attempt, and only the service's part in it.
 ///

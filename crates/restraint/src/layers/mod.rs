@@ -23,4 +23,4 @@ pub use dependency::Dependency;
 pub use retry::RetryLayer;
 pub use run::{Lent, Run};
 pub use service::{Guarded, ResponseFuture};
-pub use snapshot::{AdmissionSnapshot, BreakerSnapshot, Snapshot};
+pub use snapshot::{AdmissionSnapshot, BreakerSnapshot, RefusingSnapshot, Snapshot};

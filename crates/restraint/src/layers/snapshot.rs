@@ -1,7 +1,9 @@
 use std::time::Duration;
 
+use restraint_core::breaker::Refusing;
+
 use crate::engine::Engine;
-use crate::{BreakerMode, BreakerState, Priority, Stop, clock};
+use crate::{BreakerMode, BreakerState, Grounds, Paced, Priority, Stop, clock};
 
 /// The counts and state of a layer or stack at one moment. Counts run from when it was built.
 #[derive(Clone, Debug)]
@@ -21,8 +23,13 @@ pub struct Snapshot {
     pub p99: Option<Duration>,
     /// Retries that the budget would allow now, if there is a budget.
     pub budget_tokens: Option<f64>,
-    /// The gap that pacing keeps between attempts. Zero unless the dependency is throttling.
+    /// The widest gap that pacing keeps between a caller's attempts. Zero unless the dependency is
+    /// throttling.
     pub pacing_gap: Duration,
+    /// Whose calls pacing holds back.
+    pub paced: Paced,
+    /// Callers that the dependency has throttled lately.
+    pub throttled_callers: usize,
     /// The breaker, if there is one.
     pub breaker: Option<BreakerSnapshot>,
     /// The admission limits, if there are any.
@@ -40,6 +47,34 @@ pub struct BreakerSnapshot {
     pub mode: BreakerMode,
     /// The state of each host's or operation's circuit, sorted by key.
     pub keys: Vec<(String, BreakerState)>,
+    /// What the circuit of `state` refuses, unless it is closed or an operator has forced it.
+    pub refusing: Option<RefusingSnapshot>,
+}
+
+/// Which calls an open circuit refuses, and why.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RefusingSnapshot {
+    /// The evidence. Unless it is [`Grounds::Failures`], every kind of call is refused.
+    pub grounds: Grounds,
+    /// How many kinds of call are blamed.
+    pub kinds: usize,
+    /// The names of those that are operations. The others are paths, which may hold secrets.
+    pub operations: Vec<String>,
+}
+
+impl RefusingSnapshot {
+    fn of(refusing: Refusing) -> Self {
+        let named = refusing
+            .kinds
+            .iter()
+            .filter(|kind| kind.is_public() && !kind.name().is_empty());
+        Self {
+            grounds: refusing.grounds,
+            kinds: refusing.kinds.len(),
+            operations: named.map(|kind| kind.name().to_owned()).collect(),
+        }
+    }
 }
 
 /// The state of the admission limits.
@@ -66,6 +101,11 @@ impl Snapshot {
         let levels = engine.levels(now);
         let breaker = engine.breaker.as_ref().zip(levels.breaker);
         let admission = engine.admission.as_ref().zip(levels.load);
+        let pacing = engine
+            .pacing
+            .as_ref()
+            .map(|it| it.pacing())
+            .unwrap_or_default();
         let p99 = engine.latency.p99();
         Self {
             name: engine.name().to_owned(),
@@ -75,14 +115,14 @@ impl Snapshot {
             median: p99.map(|_| engine.latency.median()),
             p99,
             budget_tokens: levels.tokens,
-            pacing_gap: engine
-                .pacing
-                .as_ref()
-                .map_or(Duration::ZERO, |pacing| pacing.gap()),
+            pacing_gap: pacing.gap,
+            paced: pacing.paced,
+            throttled_callers: pacing.throttled_callers,
             breaker: breaker.map(|(breaker, state)| BreakerSnapshot {
                 state,
                 mode: breaker.mode(),
                 keys: breaker.keys(now),
+                refusing: breaker.refusing().map(RefusingSnapshot::of),
             }),
             admission: admission.map(|(admission, load)| AdmissionSnapshot {
                 in_flight: load.in_flight,

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, Method, Request, Version};
+use restraint_core::breaker::Claim;
 use restraint_core::budget::Bucket;
 use restraint_core::less_margin;
 
 use super::caller::{Caller, Protocol};
 use super::settings::Settings;
 use super::target::Target;
-use crate::context::{InnerReports, Node, SetBy};
-use crate::http::CallHeader;
+use crate::context::{InnerReports, Node, Owner, SetBy};
 use crate::http::fields::digits;
+use crate::http::{CallHeader, claim};
 use crate::{CallOptions, Context, Policy, Priority, clock};
 
 const ENVOY_TIMEOUT: http::HeaderName =
@@ -32,6 +33,12 @@ pub(super) struct Inbound {
 impl Inbound {
     pub(super) fn read<B>(request: &mut Request<B>, policy: &Policy, settings: &Settings) -> Self {
         let parent = request.extensions_mut().remove::<Context>();
+        if settings.relay
+            && settings.critical.contains_exactly(request.uri().path())
+            && claim::only_reads(request.method())
+        {
+            request.extensions_mut().insert(Claim::HealthCheck);
+        }
         let (headers, path) = (request.headers(), request.uri().path());
         let mut call = CallHeader::from_headers(headers);
         let protocol = read_protocol(request, &mut call);
@@ -61,7 +68,9 @@ impl Inbound {
         } else {
             SetBy::Server
         };
-        flags.owned |= call.owned;
+        if call.owned {
+            flags.owner = Owner::Above;
+        }
         flags.retry |= call.attempt > Some(1);
         if settings.critical.contains(path) {
             flags.priority = Priority::Critical;

@@ -1,12 +1,5 @@
+use crate::http::claim::HEALTH_PATHS;
 use crate::http::paths::Paths;
-
-const HEALTH_PATHS: [&str; 5] = [
-    "/health",
-    "/healthz",
-    "/livez",
-    "/readyz",
-    "/grpc.health.v1.Health",
-];
 
 /// What a server is told beyond its policy.
 #[derive(Clone, Debug)]

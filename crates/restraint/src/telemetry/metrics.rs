@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Label, Unit, counter, gauge, histogram};
+use restraint_core::breaker::Change;
 use restraint_core::{Keyed, Moment};
 
 use super::{Finished, Levels};
-use crate::{BreakerState, Stop};
+use crate::{BreakerState, Grounds, Paced, Stop};
 
 /// Operations with series of their own. Any more are labelled `other`.
 const MAX_OPERATIONS: u32 = 256;
@@ -75,11 +76,34 @@ impl Metrics {
             .record(call);
     }
 
-    pub(super) fn breaker_changed(&self, state: BreakerState, levels: Levels) {
-        let mut labels = self.labels.clone();
-        labels.push(Label::new("state", state.as_str()));
-        counter!("restraint_breaker_transitions_total", labels).increment(1);
+    /// Like its state, the evidence is that of the circuit which `is_shared` by calls with no key.
+    pub(super) fn breaker_changed(&self, change: &Change, is_shared: bool, levels: Levels) {
+        let (state, grounds) = match change {
+            Change::Opened(refusing) => (Some(BreakerState::Open), Some(refusing.grounds)),
+            Change::Shifted(refusing) => (None, Some(refusing.grounds)),
+            Change::Closed(_) => (Some(BreakerState::Closed), None),
+        };
+        let with =
+            |key, value: &'static str| [&self.labels[..], &[Label::new(key, value)]].concat();
+        if let Some(state) = state {
+            counter!(
+                "restraint_breaker_transitions_total",
+                with("state", state.as_str())
+            )
+            .increment(1);
+        }
+        for each in Grounds::ALL.iter().filter(|_| is_shared) {
+            gauge!(
+                "restraint_breaker_refusing",
+                with("evidence", each.as_str())
+            )
+            .set(u8::from(grounds == Some(*each)));
+        }
         self.set_gauges(levels);
+    }
+
+    pub(super) fn pacing_changed(&self, paced: Paced) {
+        gauge!("restraint_pacing_state", self.labels.clone()).set(paced as u8);
     }
 
     /// Whether the end of this call should set the gauges. If so, the next success need not.
@@ -193,6 +217,14 @@ fn describe() {
         "Retries that the budget would allow now"
     );
     describe_gauge!("restraint_breaker_state", "0 closed, 1 half-open, 2 open");
+    describe_gauge!(
+        "restraint_breaker_refusing",
+        "1 for the evidence on which the circuit refuses calls"
+    );
+    describe_gauge!(
+        "restraint_pacing_state",
+        "0 nobody is paced, 1 the throttled callers, 2 all callers"
+    );
     describe_gauge!("restraint_in_flight", "Calls that hold a permit");
     describe_gauge!(
         "restraint_guard_limit",

@@ -4,6 +4,7 @@
 mod events;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod refusals;
 mod spans;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,7 +17,7 @@ use restraint_core::kind::Kind;
 pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
-use crate::{BreakerState, Class, Stop};
+use crate::{Class, Stop};
 
 /// A dependency warns of at most `WARNING_BURST` calls at once, and then of one in this time.
 const WARNING_GAP: Duration = Duration::from_secs(1);
@@ -131,20 +132,6 @@ impl Telemetry {
             self.unwarned.fetch_add(1, Relaxed);
         }
         allowed.is_ok()
-    }
-
-    #[cold]
-    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
-    pub(crate) fn breaker_changed(&self, state: BreakerState, levels: impl FnOnce() -> Levels) {
-        let dependency = self.name();
-        match state {
-            BreakerState::Open => {
-                tracing::warn!(target: "restraint", dependency, "a circuit opened")
-            }
-            _ => tracing::info!(target: "restraint", dependency, "a circuit closed"),
-        }
-        #[cfg(feature = "metrics")]
-        self.metrics.breaker_changed(state, levels());
     }
 
     #[cold]

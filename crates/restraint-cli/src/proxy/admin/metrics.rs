@@ -3,7 +3,7 @@
 
 use http::StatusCode;
 use prometheus::{Counter, Gauge, Opts, Registry, Result, TextEncoder};
-use restraint::{BreakerState, Stop};
+use restraint::{BreakerState, Grounds, Stop};
 
 use super::context::Admin;
 use super::error::AdminError;
@@ -75,6 +75,8 @@ impl Scrape {
             let help = "Retries that the budget would allow now";
             self.gauge("budget_tokens", help, labels, tokens)?;
         }
+        let help = "0 nobody is paced, 1 the throttled callers, 2 all callers";
+        self.gauge("pacing_state", help, labels, (snapshot.paced as u8).into())?;
         if let Some(admission) = state::total_admission(backend) {
             let help = "Calls that hold a permit";
             self.gauge("in_flight", help, labels, admission.in_flight as f64)?;
@@ -112,6 +114,17 @@ impl Scrape {
                     labels,
                     state,
                 )?;
+                let grounds = breaker.refusing.map(|refusing| refusing.grounds);
+                for &each in Grounds::ALL {
+                    let help = "1 for the evidence on which the circuit refuses calls";
+                    let labels = &[labels[0], labels[1], ("evidence", each.as_str())];
+                    self.gauge(
+                        "breaker_refusing",
+                        help,
+                        labels,
+                        (grounds == Some(each)).into(),
+                    )?;
+                }
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use restraint::{AdmissionSnapshot, BreakerSnapshot, Snapshot, Stop};
+use restraint::{AdmissionSnapshot, BreakerSnapshot, Grounds, Snapshot, Stop};
 use restraint_durable::{Filter, Store, StoreError};
 use serde_json::{Map, Value, json};
 
@@ -81,6 +81,11 @@ fn describe_dependency(backend: &Backend) -> Value {
             "guard_limit": admission.guard_limit,
             "shed_below": admission.shed_below,
         })),
+        "pacing": dependency.policy().pacing.as_ref().map(|_| json!({
+            "paced": snapshot.paced,
+            "throttled_callers": snapshot.throttled_callers,
+            "gap_ms": snapshot.pacing_gap.as_secs_f64() * 1e3,
+        })),
         "upstreams": upstreams,
     })
 }
@@ -91,7 +96,16 @@ fn describe_breaker(breaker: BreakerSnapshot) -> Value {
         .into_iter()
         .map(|(route, state)| (route, json!(state)))
         .collect();
-    json!({ "state": breaker.state, "mode": breaker.mode, "routes": routes })
+    let refusing = breaker.refusing.map(|refusing| {
+        json!({
+            "evidence": refusing.grounds,
+            "every_call": refusing.grounds != Grounds::Failures,
+            "kinds": refusing.kinds,
+            "operations": refusing.operations,
+            "key": refusing.grounds.setting(),
+        })
+    });
+    json!({ "state": breaker.state, "mode": breaker.mode, "routes": routes, "refusing": refusing })
 }
 
 fn describe_latency(snapshot: &Snapshot) -> Value {

@@ -135,7 +135,7 @@ impl From<ConnectError> for Error {
             BAD_CERTIFICATE => Class::Permanent,
             _ => Class::Transient,
         };
-        Self::new(Verdict::failure(class).with_no_effect(), why)
+        Self::new(Verdict::failure(class).with_unreachable(), why)
     }
 }
 

@@ -162,7 +162,7 @@ impl Inner {
                 }
             }
         }
-        let never_sent = Verdict::failure(Class::Transient).with_no_effect();
+        let never_sent = Verdict::failure(Class::Transient).with_unreachable();
         Err(Error::new(never_sent, "each connection closed before it could be used").into())
     }
 

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use restraint_core::{Moment, Outcome};
+use restraint_core::{Health, Moment, Outcome};
 use tracing::Span;
 
 use super::gate::Gate;
@@ -38,6 +38,8 @@ pub(super) struct AttemptState {
     /// Whether it is nothing but one call of another layer, whose word on the effect then holds.
     pub(super) is_nested: bool,
     pub(super) span: Option<Span>,
+    /// Since when it has been waiting for the service to be ready.
+    unready_since: Option<Moment>,
 }
 
 /// Every way for an attempt to end.
@@ -61,6 +63,7 @@ impl AttemptState {
             timeout: Moment::NEVER,
             is_nested: false,
             span: None,
+            unready_since: None,
         }
     }
 
@@ -165,7 +168,11 @@ impl AttemptState {
             Ok(PollUntil::Pending(until)) => return PollUntil::Pending(until.min(call.cutoff.at)),
             Err(refusal) => return refused(refusal),
         }
-        match exchange.poll_ready(cx) {
+        let readiness = exchange.poll_ready(cx);
+        self.unready_since = readiness
+            .is_pending()
+            .then(|| self.unready_since.unwrap_or(now));
+        match readiness {
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(error)) => return PollUntil::Ready(Err(Ending::Broken(error.into()))),
             Poll::Pending => return PollUntil::Pending(call.cutoff.at),
@@ -235,6 +242,19 @@ impl AttemptState {
     ) {
         let was_sent = std::mem::replace(&mut self.phase, Phase::Idle) == Phase::Running;
         self.gate.leave(engine, call, now);
+        // A service that has answered others meanwhile is only busy.
+        if let Some(since) = self.unready_since.take()
+            && !engine.latency.has_answer_since(since)
+        {
+            let is_own_timeout = call.cutoff.is_own && now >= call.cutoff.at;
+            let health = if is_own_timeout {
+                Health::Failed
+            } else {
+                Health::Interrupted
+            };
+            self.permits
+                .blame_unready(engine, exchange, (since, health), now);
+        }
         self.permits.abandon(engine, exchange, was_sent, now);
     }
 }

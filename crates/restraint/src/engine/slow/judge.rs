@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use restraint_core::admission::Fate;
-use restraint_core::{Health, Moment, Outcome};
+use restraint_core::{Blame, Health, Moment, Outcome};
 
 use super::attempt::AttemptState;
 use super::retry_loop::RetryLoop;
+use crate::context::{Context, ambient};
 use crate::engine::exchange::Progress;
 use crate::engine::{Exchange, Stages, steps};
 use crate::error::{BoxError, Error, find};
-use crate::{Class, Effect, Report, Stop, Verdict};
+use crate::sync::lock;
+use crate::{Class, Effect, Report, Stop, Verdict, freezes};
 
 const DRIVER_ROUNDING: Duration = Duration::from_millis(1);
 
@@ -78,9 +80,41 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
                 _ if attempt.timeout < self.call.cutoff.at => Fate::TimedOut,
                 _ => Fate::Abandoned,
             });
+            let started = attempt.permits.started;
+            if freezes::between(started, now) > now.since(started) / 2 {
+                outcome.blame = Blame::Elsewhere;
+            }
+        }
+        if outcome.class.is_some() {
+            if outcome.blame == Blame::Kind && self.has_failed_outbound(attempt) {
+                outcome.blame = Blame::Elsewhere;
+            }
+            attempt.permits.blame(outcome.blame);
         }
         self.call.ledger.record(outcome);
-        steps::record_outcome::<K>(self.engine, self.exchange, &attempt.permits, outcome, now);
+        steps::record_outcome::<K>(
+            self.engine,
+            self.exchange,
+            &self.call.context,
+            &attempt.permits,
+            outcome,
+            now,
+        );
+    }
+
+    /// Whether a call failed that the dependency made on this attempt's behalf. A sidecar sees such
+    /// calls, and posts their reports to the context that it shared when the attempt was sent.
+    fn has_failed_outbound(&self, attempt: &AttemptState) -> bool {
+        let inherited = self.call.context.mailbox().map(std::ptr::from_ref);
+        // A layer that has no frame of its own sends in the ambient one.
+        let contexts = [&attempt.frame.context, &ambient::inherit()];
+        !X::USER_VOUCHES
+            && contexts
+                .into_iter()
+                .filter_map(Context::mailbox)
+                .filter(|mailbox| Some(std::ptr::from_ref(*mailbox)) != inherited)
+                .filter_map(|mailbox| lock(mailbox).report().class())
+                .any(|class| class != Class::Rejected)
     }
 
     fn add_inner_report(
@@ -169,6 +203,10 @@ fn with_verdict(known: Outcome, verdict: Verdict) -> Outcome {
         is_final: judged.is_final || known.is_final,
         stop: known.stop.filter(|_| known.is_final || !judged.is_final),
         attempts: known.attempts,
+        blame: match judged.blame {
+            Blame::Kind if judged.health == Health::Failed => known.blame,
+            blame => blame,
+        },
         ..judged.vouched()
     }
 }

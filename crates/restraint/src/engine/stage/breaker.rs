@@ -2,17 +2,20 @@
 //!
 //! When a circuit opens, and how it probes, is decided in `restraint_core::breaker`.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use restraint_core::admission::Usage;
-use restraint_core::breaker::{Breaker, Circuit, Mark, Ticket};
-use restraint_core::{Moment, Slot};
+use restraint_core::breaker::{Applicant, Breaker, Circuit, Claim, Mark, Refusing, Ticket};
+use restraint_core::{Blame, Health, Moment, Slot};
+#[cfg(feature = "http")]
+use restraint_core::{breaker::Pass, kind::Kind};
 
 use super::{Blocked, Candidate, Refusal};
 use crate::engine::{Engine, Exchange, HasKind};
 use crate::policy::{BreakerKey, BreakerPolicy, Policy, WhenOpen};
-use crate::{BreakerMode, BreakerState, Stop};
+use crate::{BreakerMode, BreakerState, Stop, freezes};
 
 pub(crate) struct BreakerStage {
     policy: BreakerPolicy,
@@ -27,12 +30,15 @@ pub(in crate::engine) struct BreakerTicket {
     ticket: Option<Ticket>,
     /// The circuit of the call's host or operation, where each has its own.
     keyed: Option<Arc<Slot<Circuit>>>,
+    /// What the attempt's failure is about, if it fails.
+    pub(in crate::engine) blame: Blame,
 }
 
 impl BreakerTicket {
     pub(in crate::engine) const NONE: Self = Self {
         ticket: None,
         keyed: None,
+        blame: Blame::Kind,
     };
 
     #[inline(always)]
@@ -40,8 +46,8 @@ impl BreakerTicket {
         self.ticket.is_none()
     }
 
-    pub(in crate::engine) fn is_probe(&self) -> bool {
-        self.ticket.is_some_and(Ticket::is_probe)
+    pub(in crate::engine) fn is_scarce(&self) -> bool {
+        self.ticket.is_some_and(|ticket| ticket.pass().is_scarce())
     }
 }
 
@@ -66,6 +72,7 @@ impl BreakerStage {
     #[inline(always)]
     pub(in crate::engine) fn enter<X: Exchange>(
         &self,
+        engine: &Engine,
         ticket: &mut BreakerTicket,
         candidate: &Candidate<'_, X, impl Fn() -> Moment>,
         now: Moment,
@@ -78,12 +85,8 @@ impl BreakerStage {
             return Ok(());
         }
         std::hint::cold_path();
-        let key = match self.policy.per {
-            BreakerKey::Dependency => None,
-            BreakerKey::Host => candidate.exchange.host(),
-            _ => candidate.exchange.operation(),
-        };
-        match self.admit(ticket, key, now) {
+        let is_retry = candidate.is_retry || candidate.context.flags.attempt > 1;
+        match self.admit(engine, ticket, candidate.exchange, is_retry, now) {
             Ok(()) => Ok(()),
             Err(wait)
                 if self.policy.when_open == WhenOpen::Wait
@@ -95,18 +98,40 @@ impl BreakerStage {
         }
     }
 
-    /// Fills in a ticket for the circuit of `key`, or else says how long to wait.
+    /// Fills in a ticket for the call's circuit, or else says how long to wait.
     #[inline(never)]
     fn admit(
         &self,
+        engine: &Engine,
         ticket: &mut BreakerTicket,
-        key: Option<&str>,
+        exchange: &impl Exchange,
+        is_retry: bool,
         now: Moment,
     ) -> Result<(), Duration> {
+        let key = match self.policy.per {
+            BreakerKey::Dependency => None,
+            BreakerKey::Host => exchange.host(),
+            _ => exchange.operation(),
+        };
         let keyed = key.map(|key| self.breaker.keyed(key, now));
-        let circuit = keyed.as_deref().map_or(self.breaker.shared(), |slot| slot);
-        ticket.ticket = self.breaker.admit(circuit, &self.policy, now)?;
-        ticket.keyed = keyed.filter(|_| !ticket.is_empty());
+        let circuit = self.circuit(keyed.as_deref());
+        let granted = match (self.mode(), circuit.ticket_if_closed()) {
+            (BreakerMode::ForcedOpen, _) => return Err(self.policy.cooldown),
+            (BreakerMode::ForcedClosed, _) => return Ok(()),
+            (_, Some(closed)) => closed,
+            (_, None) => {
+                let applicant = Applicant {
+                    kind: &exchange.kind(&engine.kinds, now),
+                    claim: match exchange.claim() {
+                        Claim::HealthCheck if is_retry => Claim::RetriedHealthCheck,
+                        claim => claim,
+                    },
+                };
+                circuit.admit(&self.policy, applicant, now)?
+            }
+        };
+        ticket.ticket = Some(granted);
+        ticket.keyed = keyed;
         Ok(())
     }
 
@@ -115,51 +140,97 @@ impl BreakerStage {
     pub(in crate::engine) fn exit(
         &self,
         engine: &Engine,
-        _call: &dyn HasKind,
+        call: &dyn HasKind,
         ticket: &mut BreakerTicket,
         usage: Usage,
         now: Moment,
     ) {
-        let Some(taken) = ticket.ticket.take() else {
-            return;
-        };
-        let policy = &self.policy;
-        let mark = Mark::of(
-            usage.health,
-            usage.started,
-            usage.ended,
-            policy,
-            &engine.latency,
-        );
-        let jitter = || engine.jitter();
-        let changed = if ticket.keyed.is_none() {
-            self.breaker
-                .shared()
-                .record(policy, taken, mark, now, jitter)
+        if let Some(taken) = ticket.ticket
+            && usage.health == Health::Healthy
+            && ticket.blame == Blame::Kind
+            && ticket.keyed.is_none()
+            && self.policy.slow_call.is_none()
+            && self.breaker.shared().try_count_success(taken, now)
+        {
+            ticket.ticket = None;
         } else {
-            std::hint::cold_path();
-            let circuit = ticket.keyed.take();
-            circuit.and_then(|circuit| circuit.record(policy, taken, mark, now, jitter))
-        };
-        if let Some(state) = changed {
-            engine
-                .telemetry
-                .breaker_changed(state, || engine.levels(now));
+            self.record(engine, call, ticket, usage, now);
         }
     }
 
-    /// Whether the next attempt would be a probe, or else how long it would be refused.
+    #[cold]
+    #[inline(never)]
+    fn record(
+        &self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        ticket: &mut BreakerTicket,
+        usage: Usage,
+        now: Moment,
+    ) {
+        let BreakerTicket {
+            ticket: Some(taken),
+            keyed,
+            blame,
+        } = std::mem::take(ticket)
+        else {
+            return;
+        };
+        let (policy, circuit) = (&self.policy, self.circuit(keyed.as_deref()));
+        let kind = LazyCell::new(|| call.kind(&engine.kinds, now));
+        let waited_from = match usage.health {
+            Health::Interrupted => call.waiting_since().unwrap_or_default().max(usage.started),
+            _ => usage.started,
+        };
+        let mut took = usage.ended.since(waited_from);
+        if usage.health == Health::Interrupted || policy.slow_call.is_some_and(|it| took > it) {
+            took -= freezes::between(waited_from, usage.ended);
+        }
+        let longest = || kind.usual().map(|usual| usual.longest);
+        let mark = Mark::of(usage.health, blame, took, policy, longest);
+        if mark == Mark::Success && circuit.try_count_success(taken, now) {
+            return;
+        }
+        let evidence = (mark, circuit.wants_kind(mark).then(|| &*kind));
+        if let Some(change) = circuit.record(policy, taken, evidence, now, || engine.jitter()) {
+            let levels = || engine.levels(now);
+            engine
+                .telemetry
+                .breaker_changed(&change, circuit.key(), levels);
+        }
+    }
+
+    #[inline(always)]
+    fn circuit<'a>(&'a self, keyed: Option<&'a Slot<Circuit>>) -> &'a Circuit {
+        match keyed {
+            Some(circuit) => circuit,
+            None => self.breaker.shared(),
+        }
+    }
+
+    /// How a call would pass the circuit for calls that have no key, or else how long it would be
+    /// refused. It is asked for its kind and claim only if that is not closed.
     #[cfg(feature = "http")]
-    pub(crate) fn would_probe(&self, now: Moment) -> Result<bool, Duration> {
-        if self.state(now) == BreakerState::Closed {
-            return Ok(false);
-        }
-        // Only by taking a probe's slot can one tell that it is free.
+    pub(crate) fn would_admit(
+        &self,
+        describe: impl FnOnce() -> (Kind, Claim),
+        now: Moment,
+    ) -> Result<Pass, Duration> {
         let circuit = self.breaker.shared();
-        if let Some(ticket) = self.breaker.admit(circuit, &self.policy, now)? {
-            circuit.record(&self.policy, ticket, Mark::Neither, now, || 0.0);
+        match self.mode() {
+            BreakerMode::ForcedOpen => Err(self.policy.cooldown),
+            BreakerMode::Automatic if circuit.ticket_if_closed().is_none() => {
+                let (kind, claim) = describe();
+                circuit.would_admit(&self.policy, Applicant { kind: &kind, claim }, now)
+            }
+            _ => Ok(Pass::Closed),
         }
-        Ok(true)
+    }
+
+    /// What the circuit for calls that have no key refuses, unless it is closed or forced.
+    pub(crate) fn refusing(&self) -> Option<Refusing> {
+        let refusing = self.breaker.shared().refusing();
+        refusing.filter(|_| self.mode() == BreakerMode::Automatic)
     }
 
     /// The state of the circuit for calls that have no key.

@@ -1,11 +1,13 @@
-//! The pacing stage: while the dependency throttles, attempts are spaced out.
+//! The pacing stage: while the dependency throttles a caller, its attempts are spaced out.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use restraint_core::{Moment, Outcome, Pacer};
+use restraint_core::pacer::{Caller, Pacer, Pacing};
+use restraint_core::{Moment, Outcome};
 
 use super::{Candidate, Refusal};
+use crate::context::Context;
+use crate::engine::{Engine, Exchange};
 use crate::policy::{PacingPolicy, Policy};
 use crate::{Priority, Stop};
 
@@ -40,7 +42,7 @@ impl PacingStage {
     }
 
     /// Returns a booking if the attempt must wait. It then asks again at its slot, with that booking.
-    pub(in crate::engine) fn enter<X>(
+    pub(in crate::engine) fn enter<X: Exchange>(
         &self,
         candidate: &Candidate<'_, X, impl Fn() -> Moment>,
         booking: Option<Booking>,
@@ -53,18 +55,44 @@ impl PacingStage {
             Some(booking) => booking.latest,
             None => self.pacer.latest_slot(now, (candidate.latest_start)()),
         };
-        match self.pacer.reserve(booking.is_some(), now, latest) {
+        let caller = self.caller(candidate.exchange, candidate.context);
+        match self.pacer.reserve(caller, booking.is_some(), now, latest) {
             Ok(slot) => Ok((now < slot).then_some(Booking { slot, latest })),
             Err(wait) => Err(Refusal::with_wait(Stop::Shed, wait)),
         }
     }
 
     #[inline(always)]
-    pub(in crate::engine) fn record(&self, outcome: &Outcome, now: Moment) {
-        self.pacer.record(outcome, now);
+    pub(in crate::engine) fn record(
+        &self,
+        engine: &Engine,
+        exchange: &impl Exchange,
+        context: &Context,
+        outcome: &Outcome,
+        now: Moment,
+    ) {
+        if self.pacer.notice(outcome, now) {
+            std::hint::cold_path();
+            self.count(engine, self.caller(exchange, context), outcome, now);
+        }
     }
 
-    pub(crate) fn gap(&self) -> Duration {
-        self.pacer.gap()
+    #[inline(never)]
+    fn count(&self, engine: &Engine, caller: Caller, outcome: &Outcome, now: Moment) {
+        if let Some(change) = self.pacer.count(caller, outcome, now) {
+            engine.telemetry.pacing_changed(change);
+        }
+    }
+
+    /// Whom a throttle of this call is about: its tenant, or else its credential.
+    #[inline(never)]
+    fn caller(&self, exchange: &impl Exchange, context: &Context) -> Caller {
+        let tenant = context.tenant().map(str::as_bytes);
+        let name = tenant.or_else(|| exchange.credential());
+        name.map_or_else(Caller::default, |name| self.pacer.caller(name))
+    }
+
+    pub(crate) fn pacing(&self) -> Pacing {
+        self.pacer.pacing()
     }
 }

@@ -55,7 +55,7 @@ impl RetryStage {
         }
         let number = call.ledger.sent();
         context.flags.attempt = number.try_into().unwrap_or(u8::MAX);
-        context.flags.owned = call.ledger.sends_owned(policy);
+        context.flags.owner = call.ledger.owner(policy);
         context.flags.retry |= number > 1;
         context.flags.unpaid |= number > 1 && costs_token;
     }

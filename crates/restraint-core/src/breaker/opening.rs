@@ -1,0 +1,180 @@
+//! A circuit from its opening until it closes: what it lets through, and what it learns from that.
+
+use std::time::Duration;
+
+use super::probes::{EarlyProbe, Slots};
+use super::suspects::{Standing, Suspects};
+use super::window::Counts;
+use super::{Applicant, Claim, Mark, Pass, Refusing};
+use crate::Moment;
+use crate::kind::Kind;
+use crate::policy::BreakerPolicy;
+use crate::time::scale;
+
+const COOLDOWN_GROWTH: f64 = 1.5;
+const MAX_JITTER: f64 = 0.5;
+/// Trials that may be in flight or have failed. Each failed probe allows one more.
+const MAX_TRIALS: u32 = 10;
+/// Health checks that may be in flight.
+const MAX_HEALTH_CHECKS: u32 = 16;
+
+#[derive(Debug)]
+pub(super) struct Opening {
+    pub(super) suspects: Suspects,
+    /// The window that opened it.
+    counts: Counts,
+    /// The end of the cooldown.
+    pub(super) until: Moment,
+    /// Probes that failed after a cooldown.
+    setbacks: u32,
+    /// As drawn for the latest failure.
+    jitter: f64,
+    slots: Slots,
+    early: EarlyProbe,
+    good_probes: u32,
+    trials: u32,
+    health_checks: u32,
+}
+
+/// What a probe's result does to the circuit.
+pub(super) enum Turn {
+    Reopens,
+    Closes,
+}
+
+impl Opening {
+    pub(super) fn new(
+        suspects: Suspects,
+        counts: Counts,
+        policy: &BreakerPolicy,
+        now: Moment,
+        jitter: f64,
+    ) -> Self {
+        let mut opening = Self {
+            suspects,
+            counts,
+            until: now,
+            setbacks: 0,
+            jitter,
+            slots: Slots::default(),
+            early: EarlyProbe::after(now, jitter),
+            good_probes: 0,
+            trials: 0,
+            health_checks: 0,
+        };
+        opening.cool_down(policy, now, jitter);
+        opening
+    }
+
+    fn cool_down(&mut self, policy: &BreakerPolicy, now: Moment, jitter: f64) {
+        let growth = COOLDOWN_GROWTH.powi(self.setbacks.min(64) as i32);
+        let cooldown = scale(policy.cooldown, growth).min(policy.max_cooldown.max(policy.cooldown));
+        self.jitter = jitter;
+        self.until = now + scale(cooldown, 1.0 + MAX_JITTER * jitter);
+        self.good_probes = 0;
+    }
+
+    /// How an attempt could pass, or else how long it should wait. A refusal counts towards an
+    /// early probe, but a pass is not taken yet.
+    pub(super) fn offer(
+        &mut self,
+        applicant: Applicant<'_>,
+        policy: &BreakerPolicy,
+        now: Moment,
+    ) -> Result<Pass, Duration> {
+        if now >= self.until && self.slots.has_room(policy, now) {
+            return Ok(Pass::Probe(self.slots.next()));
+        }
+        let kind = applicant.kind.id();
+        let probed_at = self.suspects.probed_at(kind);
+        let pass = match (self.suspects.standing(kind), applicant.claim) {
+            (Standing::Cleared, _) => Some(Pass::Cleared),
+            (_, Claim::HealthCheck) => {
+                (self.health_checks < MAX_HEALTH_CHECKS).then_some(Pass::HealthCheck)
+            }
+            (_, Claim::RetriedHealthCheck) => None,
+            (Standing::Untried, _) if self.trials < MAX_TRIALS => Some(Pass::Trial),
+            _ if !policy.probes_early() => None,
+            (_, Claim::LastResort) => Some(Pass::EarlyProbe),
+            (_, Claim::None) => {
+                let is_due = self.early.is_due(probed_at, now);
+                is_due.then_some(Pass::EarlyProbe)
+            }
+        };
+        pass.ok_or_else(|| {
+            self.early.note_refusal(probed_at);
+            if now < self.until {
+                self.until.since(now)
+            } else {
+                policy.cooldown / 20
+            }
+        })
+    }
+
+    /// Takes up what was just [offered](Self::offer).
+    pub(super) fn take(&mut self, pass: Pass, kind: &Kind, policy: &BreakerPolicy, now: Moment) {
+        match pass {
+            Pass::Probe(_) => self.slots.take(policy, now),
+            Pass::Trial => self.trials += 1,
+            Pass::HealthCheck => self.health_checks += 1,
+            Pass::Closed | Pass::Cleared | Pass::EarlyProbe => {}
+        }
+        if pass.is_probe() {
+            self.suspects.note_probe(kind.id(), now);
+            self.early = EarlyProbe::after(now, self.jitter);
+        }
+    }
+
+    /// Takes back the pass of an attempt that was not a probe.
+    pub(super) fn give_back(&mut self, pass: Pass, mark: Mark) {
+        match pass {
+            Pass::Trial if !mark.is_failure() => self.trials = self.trials.saturating_sub(1),
+            Pass::HealthCheck => self.health_checks = self.health_checks.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    /// Whether a probe still has a say. One that outlasted its slot has none.
+    pub(super) fn end_probe(&mut self, pass: Pass) -> bool {
+        match pass {
+            Pass::Probe(number) => self.slots.free(number),
+            _ => true,
+        }
+    }
+
+    pub(super) fn learn_from_probe(
+        &mut self,
+        pass: Pass,
+        mark: Mark,
+        policy: &BreakerPolicy,
+        now: Moment,
+        jitter: f64,
+    ) -> Option<Turn> {
+        if mark == Mark::Success {
+            // Where several must succeed, a good early probe lets the others go at once.
+            self.until = self.until.min(now);
+            self.good_probes += 1;
+            return (self.good_probes >= policy.probes).then_some(Turn::Closes);
+        }
+        if mark == Mark::Neither {
+            return None;
+        }
+        let was_half_open = pass != Pass::EarlyProbe;
+        if was_half_open {
+            self.setbacks = self.setbacks.saturating_add(1);
+            self.slots = Slots::default();
+        }
+        self.trials = self.trials.saturating_sub(1);
+        self.cool_down(policy, now, jitter);
+        was_half_open.then_some(Turn::Reopens)
+    }
+
+    pub(super) fn refusing(&self) -> Refusing {
+        Refusing {
+            grounds: self.suspects.grounds(),
+            kinds: self.suspects.blamed().cloned().collect(),
+            failures: self.counts.failures,
+            attempts: self.counts.calls,
+        }
+    }
+}
