@@ -12,7 +12,7 @@ use restraint_core::breaker::{Applicant, Change, Circuit, Claim, Mark};
 use restraint_core::budget::{Bucket, Purpose};
 use restraint_core::kind::{Kind, Kinds};
 use restraint_core::policy::{AdmissionPolicy, BreakerPolicy, BudgetPolicy};
-use restraint_core::{Health, Moment, Priority};
+use restraint_core::{Moment, Priority};
 
 const NOW: Moment = Moment::from_nanos(1);
 const RANK: Rank = Rank::new(Priority::Normal, false);
