@@ -101,7 +101,7 @@ impl Evidence {
 
     /// Notes that acting on its misses was a mistake.
     pub(super) fn misled(&mut self) {
-        self.usual_streak *= 2.0;
+        self.usual_streak = (2.0 * self.usual_streak).min(2.0 * MISSES);
     }
 
     /// Whether the last call to end was a miss, however long ago.
