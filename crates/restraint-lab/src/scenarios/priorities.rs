@@ -8,8 +8,9 @@ use super::harness::{
 use super::overload::{SMALL, Shape};
 use super::stacks::Gate;
 
-/// Success in percent of critical work and of reconciliation, then goodput.
-pub(super) async fn by_priority(gate: Gate, shape: Shape, seed: u64) -> Sample {
+/// Success in percent of critical work and of reconciliation that is sent `from` this second on,
+/// then goodput.
+pub(super) async fn by_priority(gate: Gate, shape: Shape, from: f64, seed: u64) -> Sample {
     let backend = Backend::new(&shape.model(Times::Exponential), seed);
     let client = match gate {
         // Peers know no priorities, so urgent work is routed around a tight limit.
@@ -33,7 +34,12 @@ pub(super) async fn by_priority(gate: Gate, shape: Shape, seed: u64) -> Sample {
         _ => Kind::Normal,
     };
     let (log, goodput) = send(client, shape, mix, seed).await;
-    let success = |kind| log.percent(|record| record.kind == kind, |record| record.is_good);
+    let success = |kind| {
+        log.percent(
+            |record| record.kind == kind && record.sent >= from,
+            |record| record.is_good,
+        )
+    };
     vec![
         success(Kind::Critical),
         success(Kind::Reconciliation),
@@ -78,7 +84,11 @@ pub(super) fn priorities() -> Scenario {
         title: "5 times overload, of which 10% is critical and 1% is reconciliation.".into(),
         columns: columns.map(|label| Column::high(label, 1)).into(),
         rows: Gate::USUAL
-            .map(|gate| Row::new(gate.label(), move |seed| by_priority(gate, SMALL, seed)))
+            .map(|gate| {
+                Row::new(gate.label(), move |seed| {
+                    by_priority(gate, SMALL, 0.0, seed)
+                })
+            })
             .into(),
         plot: None,
     }

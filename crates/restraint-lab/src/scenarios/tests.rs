@@ -69,14 +69,15 @@ async fn a_healthy_service_sheds_next_to_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn critical_work_and_reconciliation_get_through_overload() {
-    for gate in [Gate::Fixed, Gate::Adaptive] {
-        let values = by_priority(gate, BRIEF, SEED).await.values;
+    // A limit that has to be found can't save what was sent before it.
+    for (gate, from) in [(Gate::Fixed, 0.0), (Gate::Adaptive, 4.0)] {
+        let values = by_priority(gate, BRIEF, from, SEED).await.values;
         assert!(
             values[0] >= 99.0 && values[1] >= 99.0,
             "{values:?} for {gate:?}"
         );
     }
-    assert!(by_priority(Gate::None, BRIEF, SEED).await.values[0] < 10.0);
+    assert!(by_priority(Gate::None, BRIEF, 0.0, SEED).await.values[0] < 10.0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! What the guard knows of one kind of call. Times are in seconds.
 
 use super::evidence::{Evidence, MISSING};
-use super::{Timing, after};
+use super::{Timing, WELL_AFTER, after};
 use crate::Moment;
 use crate::kind::Kind;
 
@@ -92,11 +92,12 @@ impl Record {
 
     /// How long a call may wait for the limit, if its deadline allows it this long.
     pub(super) fn longest_wait(&self, allowed: f64) -> f64 {
-        let allowed = match self.callers_leave {
-            true => allowed.min(self.patience - self.latency / 2.0),
-            false => allowed,
+        let time = match self.callers_leave {
+            true => self.patience,
+            false => self.patience.max(allowed),
         };
-        allowed * (1.0 - CLEARLY * self.latency / self.patience).max(0.0625)
+        let spare = 1.0 - WELL_AFTER * self.latency / self.patience;
+        allowed.min(time * spare.max(0.0625))
     }
 
     pub(super) fn tolerated(&self, now: Moment) -> f64 {
