@@ -97,7 +97,7 @@ async fn it_says_when_it_begins_and_ceases_and_spares_other_routes() {
     assert_eq!(guard_limit(), None);
 
     overload(|| {
-        let visiting = visit(&app, "/reset/secret", &[]);
+        let visiting = visit(&app, "/orders/7", &[]);
         async { visiting.await.status() == StatusCode::OK }
     })
     .await;
@@ -106,7 +106,7 @@ async fn it_says_when_it_begins_and_ceases_and_spares_other_routes() {
         panic!("{logs:?}")
     };
     let fields = ["kind", "key", "patience"].map(|field| began.get(field).unwrap());
-    assert_eq!(fields, ["\"GET\"", "admission.guard", "200ms"]);
+    assert_eq!(fields, ["\"GET /orders/*\"", "admission.guard", "200ms"]);
     assert!(began.get("evidence").unwrap().contains("ran out of time"));
 
     let start = Instant::now();

@@ -13,7 +13,6 @@ use std::time::Duration;
 pub(crate) use events::{Finished, Levels};
 use restraint_core::Moment;
 use restraint_core::admission::{Change, Grounds};
-use restraint_core::kind::Kind;
 pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
@@ -155,7 +154,7 @@ impl Telemetry {
             } => tracing::warn!(
                 target: "restraint",
                 dependency,
-                kind = ?shown_name(kind),
+                kind = ?kind.name(),
                 evidence = %grounds,
                 ?patience,
                 key = if matches!(grounds, Grounds::Foreseen { .. }) { "admission.limit" } else { key },
@@ -178,13 +177,5 @@ impl Telemetry {
 
     pub(crate) fn other_attempts(&self) -> u64 {
         self.other_attempts.load(Relaxed)
-    }
-}
-
-/// A path may hold a secret, so a kind that was made from one is shown by its method alone.
-fn shown_name(kind: &Kind) -> &str {
-    match kind.name().split_once(' ') {
-        Some((method, _)) if !kind.is_public() => method,
-        _ => kind.name(),
     }
 }
