@@ -52,9 +52,12 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
 
 /// What is left of an inherited `timeout` once 5% is set aside, at least 1 ms and at most 50.
 /// Whoever inherits it then ends in time to tell a caller who is still waiting.
+#[inline]
 pub fn less_margin(timeout: Duration) -> Duration {
-    let margin = (timeout / 20).clamp(Duration::from_millis(1), Duration::from_millis(50));
-    timeout.saturating_sub(margin)
+    const MILLISECOND: u64 = 1_000_000;
+    let timeout = nanos(timeout);
+    let margin = (timeout / 20).clamp(MILLISECOND, 50 * MILLISECOND);
+    Duration::from_nanos(timeout.saturating_sub(margin))
 }
 
 /// `duration × factor`, saturating where `Duration::mul_f64` would panic.

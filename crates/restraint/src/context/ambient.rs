@@ -189,17 +189,12 @@ fn has_node() -> bool {
     })
 }
 
-#[inline(always)]
-pub(crate) fn deadline() -> Moment {
-    with_current(|current| current.deadline.get())
-}
-
 /// The ambient context, for a call that will report through [`publish`].
 #[inline(always)]
 pub(crate) fn inherit() -> Context {
     let node = with_current(|current| current.node.take());
     let context = Context {
-        deadline: deadline(),
+        deadline: with_current(|current| current.deadline.get()),
         body_deadline: with_current(|current| current.body_deadline.get()),
         flags: with_current(|current| current.flags.get()),
         node: node.clone(),

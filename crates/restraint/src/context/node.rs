@@ -65,9 +65,11 @@ impl Context {
         self.nodes().find_map(|node| node.mailbox.as_ref())
     }
 
-    #[inline(never)]
+    /// It searches only the context's own list, which takes no call, since the fast path asks.
+    #[inline(always)]
     pub(crate) fn max_wait(&self) -> Option<Duration> {
-        self.nodes().find_map(|node| node.max_wait)
+        std::iter::successors(self.node.as_deref(), |node| node.parent.as_deref())
+            .find_map(|node| node.max_wait)
     }
 
     /// Whether the nearest server only forwards its requests.

@@ -15,6 +15,7 @@ use super::slow::SlowPath;
 use super::stage::Blocked;
 use super::timer::{PollUntil, Timer};
 use super::{Engine, Exchange, HasKind, Stages};
+use crate::clock;
 use crate::context::nesting;
 use crate::error::Error;
 
@@ -121,12 +122,17 @@ where
     #[inline(always)]
     fn start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
         let this = self.as_mut().project();
+        let offered = nesting::take_start();
+        let started = offered.unwrap_or_else(clock::now);
         this.state
-            .start(FastPath::new::<K, X>(this.engine, this.exchange));
-        if let State::Fast(fast) = &mut **this.state
-            && let Err(handover) = fast.enter::<K, X>(this.engine, this.exchange, cx)
-        {
-            return self.poll_slow(Some(handover), cx);
+            .start(FastPath::new::<K, X>(this.exchange, started));
+        if let State::Fast(fast) = &mut **this.state {
+            if offered.is_some() {
+                fast.check_shared_start(this.engine);
+            }
+            if let Err(handover) = fast.enter::<K, X>(this.engine, this.exchange, cx) {
+                return self.poll_slow(Some(handover), cx);
+            }
         }
         self.poll_fast(true, cx)
     }

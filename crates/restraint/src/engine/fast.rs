@@ -16,7 +16,7 @@ use super::stage::{Blocked, Candidate, DeadlineStage, PacingStage, Refusal};
 use super::state::CallState;
 use super::steps::{self, InFlight};
 use super::{Dispatch, Engine, Exchange, HasKind, Stages};
-use crate::context::ambient::{self, Frame};
+use crate::context::ambient::Frame;
 use crate::context::{Context, InnerReports, nesting};
 use crate::error::{BoxError, Error, Origin};
 use crate::telemetry::{self, Finished};
@@ -67,27 +67,23 @@ pub(super) enum FastPoll<R, E> {
 
 impl FastPath {
     #[inline(always)]
-    pub(super) fn new<K: Stages, X: Exchange>(engine: &Engine, exchange: &mut X) -> Self {
-        let carried = exchange.context();
-        let may_share_clock =
-            || carried.is_none() && engine.deadline.may_share_clock(ambient::deadline());
-        let started = match nesting::take_start() {
-            Some(start) if may_share_clock() => start,
-            _ => clock::now(),
-        };
-        let inherited = match carried {
-            Some(context) if K::SERVER => context,
-            Some(context) => context.within(ambient::inherit()),
-            None => ambient::inherit(),
-        };
+    pub(super) fn new<K: Stages, X: Exchange>(exchange: &mut X, started: Moment) -> Self {
         Self {
-            inherited,
+            inherited: CallState::inherit::<K, X>(exchange),
             permits: Permits::new(started),
             limit: Moment::NEVER,
             is_repeatable: true,
             is_nested: false,
             inner_reports: InnerReports::NOTHING,
             frame: None,
+        }
+    }
+
+    /// Reads the clock after all, if the call began with an outer layer's reading and may not.
+    #[inline(always)]
+    pub(super) fn check_shared_start(&mut self, engine: &Engine) {
+        if !engine.deadline.may_share_clock(self.inherited.deadline) {
+            self.permits.started = clock::now();
         }
     }
 
@@ -137,7 +133,10 @@ impl FastPath {
             let (frame, timeout) = call.begin_attempt::<K>(engine, exchange, context, false, now);
             self.is_repeatable = call.ledger.is_repeatable();
             self.limit = call.attempt_limit::<K>(timeout);
-            self.frame = Some(frame);
+            // An assignment could drop a frame, and so unwind, which would keep all this in memory.
+            let none = self.frame.replace(frame);
+            debug_assert!(none.is_none());
+            std::mem::forget(none);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use restraint_core::retry::Ledger;
 use super::stage::{Cutoff, RetryStage};
 use super::{Engine, Exchange, Stages};
 use crate::context::Context;
-use crate::context::ambient::Frame;
+use crate::context::ambient::{self, Frame};
 
 /// It follows from the inherited context and the start alone. So the fast path keeps only those,
 /// and works this out again if it has to hand over.
@@ -27,6 +27,16 @@ pub(super) struct CallState {
 }
 
 impl CallState {
+    /// The context that a call finds at its first poll.
+    #[inline(always)]
+    pub(super) fn inherit<K: Stages, X: Exchange>(exchange: &mut X) -> Context {
+        match exchange.context() {
+            Some(context) if K::SERVER => context,
+            Some(context) => context.within(ambient::inherit()),
+            None => ambient::inherit(),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn new<K: Stages, X: Exchange>(
         engine: &Engine,

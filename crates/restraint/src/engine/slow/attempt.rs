@@ -53,6 +53,8 @@ pub(in crate::engine) enum Ending<R, E> {
     Refused(Refusal),
 }
 
+type EndingOf<X> = Ending<<X as Exchange>::Response, <X as Exchange>::Error>;
+
 impl AttemptState {
     pub(super) fn idle(permits: Permits) -> Self {
         Self {
@@ -80,7 +82,7 @@ impl AttemptState {
         retry_loop: &mut RetryLoop<'_, K, X>,
         now: &mut Moment,
         cx: &mut Context<'_>,
-    ) -> PollUntil<Ending<X::Response, X::Error>> {
+    ) -> PollUntil<EndingOf<X>> {
         let is_new = self.phase == Phase::AtGate;
         if is_new {
             match self.poll_sendable(retry_loop, *now, cx) {
@@ -148,7 +150,7 @@ impl AttemptState {
         retry_loop: &mut RetryLoop<'_, K, X>,
         now: Moment,
         cx: &mut Context<'_>,
-    ) -> PollUntil<Result<(), Ending<X::Response, X::Error>>> {
+    ) -> PollUntil<Result<(), EndingOf<X>>> {
         let RetryLoop {
             engine,
             call,

@@ -94,12 +94,10 @@ impl DeadlineStage {
     /// The cutoff of a call that has no deadline.
     #[inline(always)]
     fn max_wait(&self, context: &Context, now: Moment) -> Cutoff {
-        let mut max_wait = self.max_wait;
-        if context.node.is_some()
-            && let Some(callers) = context.max_wait()
-        {
-            max_wait = max_wait.min(nanos(callers));
-        }
+        let max_wait = match context.max_wait() {
+            Some(callers) => self.max_wait.min(nanos(callers)),
+            None => self.max_wait,
+        };
         Cutoff {
             at: now.after(max_wait),
             is_own: max_wait == self.max_wait,
@@ -133,11 +131,11 @@ impl DeadlineStage {
 }
 
 /// Ends a handler's call a little before its server's deadline, so that a fallback has time.
-#[inline]
+#[inline(always)]
 fn leave_margin(context: &mut Context, now: Moment) {
     context.flags.deadline_set_by = SetBy::Caller;
     let shorten = |deadline: Moment| match deadline.remaining(now) {
-        Some(left) if !left.is_zero() => now + less_margin(left).max(left / 2),
+        Some(left) if !left.is_zero() => now.after(nanos(less_margin(left)).max(nanos(left) / 2)),
         _ => deadline,
     };
     context.deadline = shorten(context.deadline);

@@ -141,6 +141,7 @@ impl From<Refusal> for Blocked {
 }
 
 /// A duration in nanoseconds, which is quicker to add to a [`Moment`].
+#[inline]
 fn nanos(duration: Duration) -> u64 {
     (Moment::ZERO + duration).as_nanos()
 }

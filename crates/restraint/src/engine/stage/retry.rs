@@ -16,7 +16,7 @@ pub(in crate::engine) struct RetryStage {
     pub(in crate::engine) is_on: bool,
     pub(in crate::engine) hedges: bool,
     /// In nanoseconds.
-    attempt_timeout: u64,
+    attempt_timeout: Option<u64>,
 }
 
 impl RetryStage {
@@ -24,17 +24,16 @@ impl RetryStage {
         Self {
             is_on: K::RETRY,
             hedges: policy.hedge.is_some(),
-            attempt_timeout: policy.attempt_timeout.map_or(u64::MAX, nanos),
+            attempt_timeout: policy.attempt_timeout.map(nanos),
         }
     }
 
     /// When an attempt that starts now times out.
     #[inline(always)]
     pub(in crate::engine) fn attempt_timeout<K: Stages>(&self, now: Moment) -> Moment {
-        if K::RETRY {
-            now.after(self.attempt_timeout)
-        } else {
-            Moment::NEVER
+        match self.attempt_timeout {
+            Some(timeout) if K::RETRY => now.after(timeout),
+            _ => Moment::NEVER,
         }
     }
 
