@@ -1,7 +1,8 @@
-//! A `postgres://` URL, read as libpq reads it.
+//! A `postgres://` URL, with libpq's parameters.
 //!
-//! The driver adds a `host` or `port` in the query to the address instead of replacing it, and
-//! knows no certificate files, so it is given only the other parameters.
+//! The driver refuses a `port` in the query, and knows no certificate files, so it is given only
+//! the other parameters. As in the driver, and unlike libpq, each `host` in the query is tried after
+//! those before it. To replace them would send a URL that works today to another server.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -27,7 +28,13 @@ pub(super) fn parse(url: &str) -> Result<Hosts> {
 fn read(url: &str) -> std::result::Result<Hosts, String> {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     // A password may hold an unescaped `/` or `?`, and a query an unescaped `@`.
-    let is_in_query = |at: &usize| rest[..*at].contains('/') && rest[..*at].contains('?');
+    let is_in_query = |at: &usize| {
+        let before = &rest[..*at];
+        before.contains('?')
+            && before
+                .split_once('/')
+                .is_some_and(|(authority, _)| is_address(authority))
+    };
     let login_end = rest.find('@').filter(|at| !is_in_query(at));
     let (login, rest) = rest.split_at(login_end.map_or(0, |at| at + 1));
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -53,8 +60,7 @@ impl Params {
     fn of(authority: &str, query: &str) -> std::result::Result<Self, String> {
         let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(host_and_port).unzip();
         let mut params = BTreeMap::new();
-        params.insert("host".to_owned(), decode(&hosts.join(","))?);
-        params.insert("port".to_owned(), ports.join(","));
+        let mut lists = BTreeMap::<String, Vec<String>>::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').ok_or("a parameter has no `=`")?;
             let (key, value) = match (decode(key)?, decode(value)?) {
@@ -62,8 +68,26 @@ impl Params {
                 (key, value) if key == "keepalives_count" => ("keepalives_retries".into(), value),
                 pair => pair,
             };
-            params.insert(key, value);
+            if ["host", "hostaddr", "port"].contains(&key.as_str()) {
+                lists.entry(key).or_default().push(value);
+            } else {
+                params.insert(key, value);
+            }
         }
+        if !authority.is_empty() {
+            // With no further host, a `port` in the query is that of the address.
+            if lists.contains_key("host") || !lists.contains_key("port") {
+                lists
+                    .entry("port".into())
+                    .or_default()
+                    .insert(0, ports.join(","));
+            }
+            lists
+                .entry("host".into())
+                .or_default()
+                .insert(0, decode(&hosts.join(","))?);
+        }
+        params.extend(lists.into_iter().map(|(key, list)| (key, list.join(","))));
         Ok(Self(params))
     }
 
@@ -139,6 +163,11 @@ impl Params {
     }
 }
 
+fn is_address(text: &str) -> bool {
+    let mut ports = text.split(',').map(|host| host_and_port(host).1);
+    ports.all(|port| port.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
 fn host_and_port(text: &str) -> (&str, &str) {
     match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((host, rest)) => (host, rest.strip_prefix(':').unwrap_or(rest)),
@@ -168,14 +197,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hosts_and_ports_are_read_as_libpq_reads_them() {
+    fn hosts_and_ports_come_from_the_address_and_the_query() {
         for (url, expected) in [
             ("a/runs", "a:5432"),
             ("a/runs?port=6000", "a:6000"),
             ("a:1/runs?port=6000", "a:6000"),
             ("a,b/runs?port=6000", "a:6000 b:6000"),
             ("me:p%40ss@a:1,[::1]:2,c/runs", "a:1 ::1:2 c:5432"),
-            ("a:1/runs?host=b,c&port=2,3", "b:2 c:3"),
+            ("a:1/runs?host=b,c&port=2,3", "a:1 b:2 c:3"),
+            ("a/runs?host=b", "a:5432 b:5432"),
+            ("/runs?host=a&host=b&port=1&port=2", "a:1 b:2"),
+            ("me:a/b?c@a/runs?user=me", "a:5432"),
             ("/runs?host=/run/postgresql&port=7", "/run/postgresql:7"),
             ("%2Frun%2Fpostgresql/runs", "/run/postgresql:5432"),
             ("?hostaddr=127.0.0.1", "127.0.0.1:5432"),
