@@ -14,6 +14,8 @@ in_both_forms!(
     an_attempt_timeout_does_not_count_a_body_that_keeps_arriving,
     the_deadline_still_covers_a_body_that_keeps_arriving,
     a_silent_body_is_ended_and_counts_as_a_failure,
+    a_body_is_not_silent_while_it_waits_for_the_callers_upload,
+    a_body_that_nobody_reads_frees_its_permit_after_the_attempt_timeout,
     a_stream_may_be_silent_unless_its_own_key_is_set,
     open_event_streams_do_not_use_up_the_default_limit,
     a_handlers_call_ends_in_time_for_its_fallback,
@@ -112,6 +114,25 @@ async fn a_silent_body_is_ended_and_counts_as_a_failure(form: Form) {
     let body = control.get("/").await.unwrap().into_body();
     assert_eq!(read(body).await.unwrap(), "x");
     assert_eq!(control.breaker(), BreakerState::Closed);
+}
+
+async fn a_body_is_not_silent_while_it_waits_for_the_callers_upload(form: Form) {
+    let answers_early = Router::new()
+        .fallback(async |upload: Body| Body::from_stream(futures_util::stream::once(read(upload))));
+    let stack = form.http(half_second_attempts(), answers_early);
+    let response = stack.send("POST", "/", drip(3, secs(1), ())).await;
+    assert_eq!(read(response.unwrap().into_body()).await.unwrap(), "xxx");
+}
+
+async fn a_body_that_nobody_reads_frees_its_permit_after_the_attempt_timeout(form: Form) {
+    let app = Router::new().fallback(async || drip(3, ms(100), ()));
+    let stack = form.http(half_second_attempts(), app);
+    let unread = stack.get("/").await.unwrap();
+    sleep(ms(499)).await;
+    assert_eq!(stack.load(), (1, 0));
+    sleep(ms(2)).await;
+    assert_eq!(stack.load(), (0, 0));
+    assert_eq!(read(unread.into_body()).await.unwrap(), "xxx");
 }
 
 async fn a_stream_may_be_silent_unless_its_own_key_is_set(form: Form) {

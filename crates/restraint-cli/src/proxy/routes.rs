@@ -127,7 +127,11 @@ impl Plan {
 }
 
 /// Holds a silent response to `limits.stall_timeout`, wherever a policy has none of its own.
+/// The default is not applied, because it would cut off a quiet watch or log tail that is healthy.
 fn limit_stalls(settings: &mut Settings) {
+    if settings.general.limits.stall_timeout == Limits::default().stall_timeout {
+        return;
+    }
     let dependencies = settings.dependencies.iter_mut().map(|it| &mut it.policy);
     let routes = settings.listeners.iter_mut().flat_map(|it| &mut it.routes);
     for policy in dependencies.chain(routes.map(|route| &mut route.policy)) {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio::time::Sleep;
 
 use super::permits::Permits;
 use super::stage::AnyStages;
-use super::{Engine, steps};
+use super::{Engine, UploadWatch, steps};
 use crate::context::{Cancelled, Context, SetBy};
 use crate::error::{BoxError, Error, Origin};
 use crate::sync::lock;
@@ -32,6 +33,8 @@ pub(crate) struct BodyGuard {
     max_silence: Option<Duration>,
     /// Since when its reader has been waiting.
     silent_since: Option<Moment>,
+    /// A response may begin, and then wait for the rest of the request.
+    upload: Option<UploadWatch>,
     has_stalled: bool,
     timer: Option<Pin<Box<Sleep>>>,
     cancelled: Option<Cancelled>,
@@ -43,18 +46,22 @@ struct Shared {
     engine: Arc<Engine>,
     context: Context,
     report: Report,
+    /// When the reader last took a part of the body, or never while it waits for one.
+    last_read: AtomicU64,
     /// Taken by whichever comes first: the body's end, its drop, or the deadline.
     permits: Mutex<Option<(Permits, Kind)>>,
 }
 
 impl BodyGuard {
     /// A response that is a failure has no `permits`, since its attempt has been settled.
+    /// `attempt_timeout` may be that of a layer further out.
     pub(super) fn new(
         engine: Arc<Engine>,
         context: Context,
         report: Report,
         permits: Option<(Permits, Kind)>,
         is_open_ended: bool,
+        attempt_timeout: Option<Duration>,
     ) -> Self {
         let policy = &engine.policy;
         let max_silence = if is_open_ended {
@@ -69,26 +76,32 @@ impl BodyGuard {
             engine,
             context,
             report,
+            last_read: clock::now().as_nanos().into(),
             permits: Mutex::new(permits),
         });
         // Nobody polls a body that its reader has stopped reading, so only a task can free it.
-        let deadline = shared.context.deadline().filter(|_| has_permit);
-        let watchdog = deadline.map(|deadline| {
-            let shared = Arc::clone(&shared);
-            let expire = async move {
-                tokio::time::sleep_until(deadline).await;
-                shared.succeed();
-            };
-            tokio::spawn(expire).abort_handle()
+        let max_pause = max_silence.or(attempt_timeout);
+        let has_limit = shared.context.deadline != Moment::NEVER || max_pause.is_some();
+        let watchdog = (has_permit && has_limit).then(|| {
+            let watch = Arc::clone(&shared).free_when_unread(max_pause.unwrap_or(Duration::MAX));
+            tokio::spawn(watch).abort_handle()
         });
         Self {
             cancelled: shared.context.cancelled(),
             shared,
             max_silence,
             silent_since: None,
+            upload: None,
             has_stalled: false,
             timer: None,
             watchdog,
+        }
+    }
+
+    /// Keeps the caller's upload from counting as the body's silence.
+    pub(super) fn allow_for_upload(&mut self, watch: impl FnOnce() -> Option<UploadWatch>) {
+        if self.max_silence.is_some() {
+            self.upload = watch();
         }
     }
 
@@ -110,7 +123,17 @@ impl BodyGuard {
             return Poll::Pending;
         }
         let now = clock::now();
-        self.silent_since = is_waiting.then(|| self.silent_since.unwrap_or(now));
+        let last_read = if is_waiting { Moment::NEVER } else { now };
+        self.shared.last_read.store(last_read.as_nanos(), Relaxed);
+        self.silent_since = is_waiting.then(|| {
+            let uploaded = self
+                .upload
+                .as_ref()
+                .and_then(|progress| progress().waiting_since());
+            self.silent_since
+                .unwrap_or(now)
+                .max(uploaded.unwrap_or_default())
+        });
         let stalls_at = match self.silent_since.zip(self.max_silence) {
             Some((since, max_silence)) => since + max_silence,
             None => Moment::NEVER,
@@ -219,6 +242,20 @@ impl BodyGuard {
 }
 
 impl Shared {
+    /// Gives the permits back at the deadline, or once the reader has stayed away for `max_pause`.
+    /// The body itself can still be read until the deadline.
+    async fn free_when_unread(self: Arc<Self>, max_pause: Duration) {
+        loop {
+            let now = clock::now();
+            let last_read = Moment::from_nanos(self.last_read.load(Relaxed)).min(now);
+            let until = self.context.deadline.min(last_read + max_pause);
+            if now >= until {
+                return self.succeed();
+            }
+            tokio::time::sleep_until(clock::instant(until)).await;
+        }
+    }
+
     fn succeed(&self) {
         let permits = lock(&self.permits).take();
         if let Some((mut permits, kind)) = permits {

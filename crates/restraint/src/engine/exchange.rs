@@ -101,6 +101,12 @@ pub(crate) trait Exchange: HasKind {
         false
     }
 
+    /// A way to ask for the [progress](Self::progress) of an upload after the call has ended.
+    #[cfg(feature = "http")]
+    fn watch_upload(&self) -> Option<UploadWatch> {
+        None
+    }
+
     /// When the response began, for a protocol whose attempts go on after that.
     fn answered_at(&self) -> Option<Moment> {
         None
@@ -176,6 +182,9 @@ pub(crate) enum Progress {
     /// The response has begun, though the attempt may still fail and be repeated.
     Answered,
 }
+
+#[cfg(feature = "http")]
+pub(crate) type UploadWatch = Box<dyn Fn() -> Progress + Send + Sync>;
 
 impl Progress {
     /// For an attempt with an upload, since when it has been the dependency that it waits for.

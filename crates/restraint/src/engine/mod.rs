@@ -66,7 +66,7 @@ pub(crate) use call::Call;
 pub use exchange::Attempt;
 pub(crate) use exchange::{Dispatch, Exchange, HasKind};
 #[cfg(feature = "http")]
-pub(crate) use exchange::{Progress, Semantics};
+pub(crate) use exchange::{Progress, Semantics, UploadWatch};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use restraint_core::kind::Kinds;

@@ -25,7 +25,7 @@ use super::transport::{self, Redirected};
 use super::{RequestBody, ResponseBody, span, status};
 use crate::context::nesting;
 use crate::engine::{
-    BodyGuard, Call, Dispatch, Engine, Exchange, HasKind, Progress, Semantics, Stages,
+    BodyGuard, Call, Dispatch, Engine, Exchange, HasKind, Progress, Semantics, Stages, UploadWatch,
 };
 use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
 use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Verdict};
@@ -324,6 +324,10 @@ where
 
     fn awaits_upload(&self) -> bool {
         !self.request.upload.has_arrived()
+    }
+
+    fn watch_upload(&self) -> Option<UploadWatch> {
+        self.request.upload.watch()
     }
 
     fn progress(&self) -> Progress {

@@ -15,7 +15,7 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::engine::{HasRetry, Progress};
+use crate::engine::{HasRetry, Progress, UploadWatch};
 use crate::replay_memory::ReplayMemory;
 use crate::sync::lock;
 use crate::{BoxError, Builder, clock};
@@ -185,6 +185,15 @@ impl Upload {
             }
         }
         body.is_end_stream()
+    }
+
+    /// Follows an upload that has not ended.
+    pub(crate) fn watch(&self) -> Option<UploadWatch> {
+        let source = self
+            .source
+            .clone()
+            .filter(|source| lock(source).body.is_some())?;
+        Some(Box::new(move || lock(&source).progress))
     }
 
     pub(crate) fn progress(&self) -> Progress {

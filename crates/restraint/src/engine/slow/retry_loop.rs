@@ -419,7 +419,9 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             }
             None => (self.call.context.clone(), None),
         };
+        let mut attempt_timeout = None;
         if !X::TIMEOUT_COVERS_BODY && context.deadline < context.body_deadline {
+            attempt_timeout = Some(context.deadline.since(self.call.started));
             context.deadline = context.body_deadline;
             context.flags.deadline_set_by = self.call.context.flags.deadline_set_by;
         }
@@ -427,13 +429,15 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         if is_declined_upgrade && !self.call.cutoff.is_max_wait {
             context = context.until(self.call.cutoff.at);
         }
-        let guard = BodyGuard::new(
+        let mut guard = BodyGuard::new(
             Arc::clone(self.engine),
             context,
             report,
             permits,
             is_open_ended,
+            attempt_timeout,
         );
+        guard.allow_for_upload(|| self.exchange.watch_upload());
         X::attach(response, guard);
     }
 

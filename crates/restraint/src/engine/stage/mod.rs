@@ -2,8 +2,10 @@
 //!
 //! To add a stage:
 //!
-//! 1. Write its rule in `restraint_core`, and its file here.
-//! 2. Give [`Engine`] a field for it, and [`Stages`] a constant unless it is part of a layer.
+//! 1. Write its rule and its settings in `restraint_core`, its file here, and its setters in
+//!    `layers/`.
+//! 2. Give [`Engine`] a field for it. Unless it is part of an existing layer, give [`Stages`] a
+//!    constant too, set that in [`AnyStages`], and switch it off for other layers in `only_for`.
 //! 3. If it grants something that must be given back, enter and leave it in
 //!    [`Permits`](super::permits::Permits), which both paths use. If it only delays or refuses,
 //!    give it a step in `slow/gate.rs`, and have the fast path hand over while it is active.
