@@ -12,6 +12,7 @@ in_both_forms!(
     work_that_can_no_longer_meet_its_deadline_leaves_the_queue,
     the_queue_serves_by_priority_and_fresh_work_before_retries,
     important_work_takes_the_place_of_sheddable_work,
+    tenants_take_turns_by_the_time_that_they_hold_a_permit,
     reconciliation_has_a_reserve,
     the_rate_limit_spaces_calls_after_its_burst,
     no_permit_is_held_through_a_backoff,
@@ -221,4 +222,30 @@ async fn an_operator_can_shed_low_priorities() {
     );
     stock.shed_below(Priority::Sheddable);
     assert_eq!(call(Priority::Sheddable).await, None);
+}
+
+async fn tenants_take_turns_by_the_time_that_they_hold_a_permit(form: Form) {
+    // Under one name they share a lane, and so take turns by calls.
+    for (names, slow_share) in [
+        (["slow", "quick"], 0.45..0.55),
+        (["all", "all"], 0.85..0.95),
+    ] {
+        let (stack, _) = limited(form, AdmissionPolicy::default().limit(2));
+        let end = Instant::now() + secs(20);
+        let keep_calling = async |tenant: &str, millis: u32| {
+            let mut held = 0;
+            while Instant::now() < end {
+                let call = Context::new().with_tenant(tenant).scope(stack.call(millis));
+                held += call.await.unwrap();
+            }
+            held
+        };
+        let held_by = async |tenant, millis| {
+            let callers = join_all((0..8).map(|_| keep_calling(tenant, millis))).await;
+            f64::from(callers.into_iter().sum::<u32>())
+        };
+        let (slow, quick) = tokio::join!(held_by(names[0], 100), held_by(names[1], 10));
+        let share = slow / (slow + quick);
+        assert!(slow_share.contains(&share), "{names:?}: {share}");
+    }
 }

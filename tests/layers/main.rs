@@ -18,6 +18,7 @@ mod retry;
 mod server;
 mod telemetry;
 mod timeouts;
+mod work;
 
 use std::future::{pending, ready};
 use std::task::{self, Poll};

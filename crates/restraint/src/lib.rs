@@ -73,7 +73,7 @@ mod shared_budget;
 mod sync;
 mod telemetry;
 
-pub use context::{CallExt, Context, spawn};
+pub use context::{CallExt, Context, KeptPermit, spawn, spawn_blocking};
 pub use engine::Attempt;
 pub use error::{BoxError, Error};
 pub use freezes::watch_for_freezes;

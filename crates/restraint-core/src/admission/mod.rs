@@ -5,6 +5,7 @@
 //! over under the lock, so that a newcomer can't overtake the queue. The same word says whether
 //! the overload [`guard`] is alert, and so must hear of every call.
 
+mod busy;
 mod guard;
 mod queue;
 mod rate;
@@ -14,10 +15,11 @@ mod tests;
 use std::task::Waker;
 use std::time::Duration;
 
+pub use busy::{BusyRuntime, Entry, Lateness};
 use guard::Guard;
 pub use guard::{Change, Exit, Fate, Grounds};
 pub use queue::Place;
-use queue::{Queue, Waiter};
+use queue::{LaneId, Queue, Waiter};
 use rate::Rate;
 
 use crate::kind::KindId;
@@ -87,6 +89,8 @@ pub struct Grant {
     waited_micros: u32,
     /// How many calls were under the guard's limit, with this one. 0 if it is not one of them.
     in_flight: u32,
+    /// Where it waited, if it did.
+    lane: Option<LaneId>,
 }
 
 impl Grant {
@@ -94,7 +98,17 @@ impl Grant {
     pub const AT_ONCE: Self = Self {
         waited_micros: 0,
         in_flight: 0,
+        lane: None,
     };
+
+    /// What is left of it once it has been [settled](Admission::settle) early.
+    #[must_use]
+    pub fn settled(self) -> Self {
+        Self {
+            lane: self.lane,
+            ..Self::AT_ONCE
+        }
+    }
 
     fn waited(self) -> Duration {
         Duration::from_micros(self.waited_micros.into())
@@ -144,6 +158,7 @@ pub struct Admission {
     /// 0 while the guard has no limit.
     guard_limit: AtomicU32,
     has_change: AtomicBool,
+    busy_runtime: BusyRuntime,
     policy: AdmissionPolicy,
     inner: Mutex<Inner>,
 }
@@ -167,6 +182,7 @@ impl Inner {
                 .try_into()
                 .unwrap_or(u32::MAX),
             in_flight: guard.map_or(0, |guard| guard.start(now)),
+            lane: None,
         }
     }
 }
@@ -187,6 +203,7 @@ impl Admission {
             limit,
             guard_limit: AtomicU32::new(0),
             has_change: AtomicBool::new(false),
+            busy_runtime: BusyRuntime::default(),
             policy: policy.clone(),
             inner: Mutex::new(Inner {
                 queue: Queue::default(),
@@ -342,6 +359,23 @@ impl Admission {
         self.state.fetch_sub(1, AcqRel) & (SOMEONE_WAITS | GUARD_IS_ALERT) != 0
     }
 
+    /// Counts the time that a permit was held against its tenant's turns in the queue.
+    pub fn charge(&self, grant: Grant, held: Duration) {
+        if let Some(lane) = grant.lane {
+            lock(&self.inner).queue.charge(lane, held);
+        }
+    }
+
+    /// Takes a permit whatever the limit, for work that is under way already.
+    pub fn occupy(&self) {
+        self.state.fetch_add(1, AcqRel);
+    }
+
+    /// The part of the overload guard that watches the runtime, if the guard is on.
+    pub fn busy_runtime(&self) -> Option<&BusyRuntime> {
+        self.policy.guard.then_some(&self.busy_runtime)
+    }
+
     /// Ends a grant, tells the guard how its attempt went, and serves the queue. It may come
     /// before the [`release`](Self::release), since a body that streams is no load to the guard.
     pub fn settle(&self, grant: Grant, exit: Option<&Exit>, now: Moment) {
@@ -438,7 +472,10 @@ impl Admission {
                 with_limited = false;
                 continue;
             } else if self.take_permit(inner, rank, now) {
-                Turn::Admitted(inner.grant(place.is_limited(), arrived, now))
+                Turn::Admitted(Grant {
+                    lane: Some(place.lane()),
+                    ..inner.grant(place.is_limited(), arrived, now)
+                })
             } else {
                 return self.appoint_timekeeper(inner, place, now, woken);
             };

@@ -1,7 +1,10 @@
 //! The order in which waiters are served, and dropped.
 //!
 //! Each tenant has a lane in each rank. Ranks are served strictly in order, and the lanes of one
-//! rank take turns. A lane is first-in-first-out, which is fairest while everyone will be served.
+//! rank take turns by the time that their calls hold a permit, so that a tenant whose calls are ten
+//! times as long gets a tenth as many.
+//!
+//! A lane is first-in-first-out, which is fairest while everyone will be served.
 //! Once it shows that they won't, it is last-in-first-out until it empties: the newest waiter has
 //! the most time left, and its caller is the likeliest to still be there. A lane that the overload
 //! guard limits starts out that way, unless its work is critical.
@@ -9,6 +12,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::task::Waker;
+use std::time::Duration;
 
 use super::{Rank, Turn};
 use crate::kind::KindId;
@@ -23,6 +27,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub(super) fn lane(self) -> LaneId {
+        self.lane
+    }
+
     pub(super) fn rank(self) -> Rank {
         self.lane.rank
     }
@@ -36,7 +44,7 @@ impl Place {
 pub(super) struct LaneId {
     rank: Rank,
     /// A keyed hash, so that no name is stored and none can be chosen to share another's lane.
-    tenant: u64,
+    tenant: u32,
     /// Whether the overload guard limits its waiters, which then must not hold up the others.
     is_limited: bool,
 }
@@ -56,12 +64,23 @@ impl Waiter {
     }
 }
 
+/// A lane's place in the order of turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    /// Each turn moves it on by the lane's cost.
+    time_held: Duration,
+    /// Breaks ties.
+    number: u64,
+}
+
 /// Never empty, so there are no more lanes than waiters.
 #[derive(Debug)]
 struct Lane {
     waiters: BTreeMap<u64, Waiter>,
     /// The lane with the lowest is served next.
-    turn: u64,
+    turn: Position,
+    /// How long its calls hold a permit, once one has come back.
+    cost: Option<Duration>,
     is_overloaded: bool,
 }
 
@@ -69,13 +88,17 @@ struct Lane {
 #[derive(Debug, Default)]
 pub(super) struct Queue {
     lanes: HashMap<LaneId, Lane>,
-    by_turn: BTreeMap<(Rank, u64), LaneId>,
-    by_length: BTreeSet<(Rank, usize, u64)>,
+    by_turn: BTreeMap<(Rank, Position), LaneId>,
+    by_length: BTreeSet<(Rank, usize, Position)>,
     len: usize,
     unlimited_lanes: usize,
     decided: HashMap<Place, Turn>,
     /// Numbers both arrivals and turns.
     counter: u64,
+    /// The position of the latest turn. No lane gains by having been idle since before it.
+    time_held: Duration,
+    /// The cost of a lane that has none of its own yet.
+    usual_cost: Duration,
     hasher: RandomState,
 }
 
@@ -85,7 +108,7 @@ impl Queue {
     }
 
     pub(super) fn lane(&self, rank: Rank, tenant: Option<&str>, is_limited: bool) -> LaneId {
-        let tenant = tenant.map_or(0, |tenant| self.hasher.hash_one(tenant));
+        let tenant = tenant.map_or(0, |tenant| self.hasher.hash_one(tenant) as u32);
         LaneId {
             rank,
             tenant,
@@ -98,7 +121,11 @@ impl Queue {
         let arrival = self.counter;
         let mut lane = self.take_lane(id).unwrap_or(Lane {
             waiters: BTreeMap::new(),
-            turn: arrival,
+            turn: Position {
+                time_held: self.time_held.saturating_add(self.usual_cost),
+                number: arrival,
+            },
+            cost: None,
             is_overloaded: id.is_limited && id.rank.priority() != Priority::Critical,
         });
         lane.waiters.insert(arrival, waiter);
@@ -162,13 +189,27 @@ impl Queue {
         let waiter = lane.waiters.remove(&place.arrival)?;
         if turn != Turn::Shed {
             self.counter += 1;
-            lane.turn = self.counter;
+            self.time_held = self.time_held.max(lane.turn.time_held);
+            let cost = lane.cost.unwrap_or(self.usual_cost);
+            lane.turn = Position {
+                time_held: self.time_held.saturating_add(cost),
+                number: self.counter,
+            };
         } else {
             lane.is_overloaded |= was_oldest && now > waiter.arrived;
         }
         self.put_lane(place.lane, lane);
         self.decided.insert(place, turn);
         Some(waiter.waker)
+    }
+
+    /// Notes how long a call from this lane held its permit.
+    pub(super) fn charge(&mut self, id: LaneId, held: Duration) {
+        let blend = |average: Duration| average - average / 4 + held / 4;
+        self.usual_cost = blend(self.usual_cost);
+        if let Some(lane) = self.lanes.get_mut(&id) {
+            lane.cost = Some(lane.cost.map_or(held, blend));
+        }
     }
 
     pub(super) fn collect(&mut self, place: Place) -> Option<Turn> {

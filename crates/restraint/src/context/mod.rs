@@ -7,6 +7,7 @@
 //! | [`reports`] | How the reports of several calls are merged |
 //! | [`nesting`] | How a layer tells another layer from a handler |
 //! | [`scope`], [`ext`] | The futures that set a context, or read the reports |
+//! | [`work`] | How work on another thread keeps its request's permit |
 
 pub(crate) mod ambient;
 mod ext;
@@ -14,6 +15,7 @@ pub(crate) mod nesting;
 mod node;
 mod reports;
 mod scope;
+mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +28,7 @@ use restraint_core::budget::{Bucket, Payer, Purpose};
 pub(crate) use restraint_core::retry::Owner;
 pub use scope::{Scope, spawn};
 use tokio::time::Instant;
+pub use work::{KeptPermit, spawn_blocking};
 
 use crate::{Priority, clock};
 
@@ -81,6 +84,7 @@ pub(crate) enum SetBy {
     /// It is a client layer's own setting, so to outlast it is the dependency's fault.
     Dependency,
     /// A server will cut its handler off at that moment, so the handler's calls end a little before.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "servers need HTTP"))]
     Server,
 }
 

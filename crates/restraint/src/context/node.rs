@@ -2,12 +2,13 @@
 
 use std::fmt::Debug;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
 use restraint_core::budget::Bucket;
 
+use super::work::Work;
 use super::{Context, InnerReports, ambient};
 use crate::Report;
 use crate::sync::lock;
@@ -26,6 +27,8 @@ pub(crate) struct Node {
     pub(crate) mailbox: Option<Mutex<InnerReports>>,
     /// How long the caller waits once its upload has ended, if that is all that is known.
     pub(crate) max_wait: Option<Duration>,
+    /// Set by a server: the work that keeps the request's permit, while there is any.
+    pub(crate) work: Option<Mutex<Weak<Work>>>,
     /// Set by a server: whether it only forwards its requests.
     pub(crate) relay: Option<bool>,
 }

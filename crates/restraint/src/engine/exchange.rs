@@ -54,6 +54,11 @@ pub(crate) trait Exchange: HasKind {
     #[cfg(feature = "http")]
     const TIMEOUT_COVERS_BODY: bool = false;
 
+    /// Whether the request is to be refused before any stage has seen it.
+    fn is_shed(&self) -> bool {
+        false
+    }
+
     /// Takes the context that the request itself carries.
     fn context(&mut self) -> Option<Context> {
         None

@@ -20,7 +20,7 @@ use crate::context::ambient::Frame;
 use crate::context::{Context, InnerReports, nesting};
 use crate::error::{BoxError, Error, Origin};
 use crate::telemetry::{self, Finished};
-use crate::{Report, clock};
+use crate::{Report, Stop, clock};
 
 /// Set when compiling, by the tests that check that both paths keep the same rules.
 const IS_OFF: bool = option_env!("RESTRAINT_TEST_NO_FAST_PATH").is_some();
@@ -96,6 +96,9 @@ impl FastPath {
         cx: &mut std::task::Context<'_>,
     ) -> Result<(), Handover<X::Response, X::Error>> {
         let (now, context) = (self.permits.started, &self.inherited);
+        if exchange.is_shed() {
+            return Err(Handover::Blocked(Refusal::new(Stop::Shed).into()));
+        }
         if K::RETRY
             && telemetry::may_want_spans()
             && let Some(span) = telemetry::call_span(engine.name(), exchange.operation())

@@ -71,6 +71,8 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use restraint_core::kind::Kinds;
 use restraint_core::{Latency, Moment};
+#[cfg(feature = "http")]
+pub(crate) use stage::SparePermit;
 use stage::{AdmissionStage, BreakerStage, BudgetStage, DeadlineStage, PacingStage, RetryStage};
 pub(crate) use stage::{
     HasAdmission, HasBreaker, HasBudget, HasDeadline, HasRetry, Judges, Stages,
@@ -191,10 +193,15 @@ impl Engine {
 
     /// The state of its stages, for gauges and snapshots.
     pub(crate) fn levels(&self, now: Moment) -> Levels {
+        let busy_runtime = self
+            .admission
+            .as_ref()
+            .and_then(AdmissionStage::busy_runtime);
         Levels {
             tokens: self.budget.as_ref().and_then(|budget| budget.tokens(now)),
             breaker: self.breaker.as_ref().map(|breaker| breaker.state(now)),
             load: self.admission.as_ref().map(AdmissionStage::load),
+            runtime_is_busy: busy_runtime.is_some_and(|busy| busy.is_awake(now)),
         }
     }
 }

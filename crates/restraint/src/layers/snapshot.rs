@@ -89,6 +89,8 @@ pub struct AdmissionSnapshot {
     pub limit: u32,
     /// The overload guard's limit on the kinds of call that suffer, while it has one.
     pub guard_limit: Option<u32>,
+    /// Whether a server is shedding requests because its runtime is too busy to start them in time.
+    pub runtime_is_busy: bool,
     /// Work below this priority is shed whatever the load.
     pub shed_below: Priority,
 }
@@ -129,6 +131,7 @@ impl Snapshot {
                 queued: load.queued,
                 limit: load.limit,
                 guard_limit: load.guard_limit,
+                runtime_is_busy: levels.runtime_is_busy,
                 shed_below: admission.lowest_priority(),
             }),
             stopped,

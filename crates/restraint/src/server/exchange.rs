@@ -17,10 +17,11 @@ use tower_service::Service;
 use super::caller::Protocol;
 use super::inbound::Inbound;
 use crate::context::{ambient, nesting};
-use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, HasKind, Semantics};
+use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, HasKind, Semantics, SparePermit};
 use crate::error::{find, invites_resend};
 use crate::http::body::Reply;
 use crate::http::status;
+use crate::sync::lock;
 use crate::{BoxError, CallOptions, Class, Effect, Error, Policy, Report};
 
 pub(super) type HandlerResult<B, E> = Result<Reply<B>, E>;
@@ -69,6 +70,10 @@ where
         self.inbound.context.take()
     }
 
+    fn is_shed(&self) -> bool {
+        self.inbound.is_shed
+    }
+
     fn options(&self) -> Option<&CallOptions> {
         self.inbound.options.as_deref()
     }
@@ -86,7 +91,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn send(&mut self, _: &Dispatch<'_>) -> Self::Future {
+    fn send(&mut self, dispatch: &Dispatch<'_>) -> Self::Future {
         let request = self
             .request
             .take()
@@ -97,8 +102,12 @@ where
         });
         // A handler is not a layer, whatever it calls first.
         nesting::forget_layer_called();
+        let admission = dispatch.engine.admission.as_ref();
         HandlerFuture {
             future,
+            _permit_for_work: PermitForWork {
+                permit: admission.map(|admission| (admission.spare(), dispatch.context.clone())),
+            },
             readiness_error: self.readiness_error.take(),
             protocol: self.inbound.caller.protocol,
         }
@@ -158,10 +167,28 @@ where
     }
 }
 
+/// Goes with the handler, just before the request's permit is given back. If work that the handler
+/// began keeps the permit, this leaves it one in its place.
+struct PermitForWork {
+    permit: Option<(SparePermit, crate::Context)>,
+}
+
+impl Drop for PermitForWork {
+    fn drop(&mut self) {
+        if let Some((spare, context)) = self.permit.take()
+            && let Some(work) = context.unfinished_work()
+        {
+            *lock(&work.permit) = Some(Box::new(spare.take()));
+        }
+    }
+}
+
 pin_project! {
     pub(super) struct HandlerFuture<F, E> {
         #[pin]
         future: Option<F>,
+        // After `future`, so that the handler's own `KeptPermit`s have gone when it is dropped.
+        _permit_for_work: PermitForWork,
         readiness_error: Option<E>,
         protocol: Protocol,
     }

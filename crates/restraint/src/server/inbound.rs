@@ -24,6 +24,8 @@ pub(super) struct Inbound {
     pub(super) context: Option<Context>,
     pub(super) options: Option<Box<CallOptions>>,
     pub(super) target: Target,
+    /// Whether the runtime is too busy to serve it.
+    pub(super) is_shed: bool,
     pub(super) streaming: bool,
     pub(super) upgrading: bool,
     pub(super) relay: bool,
@@ -88,6 +90,7 @@ impl Inbound {
                 .map(Bucket::fixed),
             mailbox: Some(Mutex::new(InnerReports::NOTHING)),
             max_wait,
+            work: Some(Mutex::default()),
             relay: Some(settings.relay),
             ..Node::default()
         };
@@ -99,6 +102,7 @@ impl Inbound {
                 .cloned()
                 .map(Box::new),
             target: Target::of(request, protocol != Protocol::Http),
+            is_shed: false,
             streaming: settings.streaming.contains(path),
             // curl offers h2c with every cleartext request, and hyper never takes it up.
             upgrading: request.method() == Method::CONNECT

@@ -5,6 +5,7 @@ mod exchange;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod inbound;
+mod lateness;
 mod layer;
 mod service;
 mod settings;

@@ -13,6 +13,7 @@ use tower_service::Service;
 
 use super::exchange::{HandlerFuture, HandlerResult, ServerExchange};
 use super::inbound::Inbound;
+use super::lateness;
 use super::layer::ServerLayer;
 use crate::BoxError;
 use crate::engine::Call;
@@ -67,7 +68,10 @@ where
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let ServerLayer { engine, settings } = &self.layer;
-        let inbound = Inbound::read(&mut request, &engine.policy, settings);
+        let mut inbound = Inbound::read(&mut request, &engine.policy, settings);
+        if let Some(context) = &mut inbound.context {
+            inbound.is_shed = lateness::should_shed(engine, context);
+        }
         ServerFuture {
             call: Call::new(
                 Arc::clone(engine),

@@ -21,4 +21,5 @@ pub(crate) struct Levels {
     pub(crate) tokens: Option<f64>,
     pub(crate) breaker: Option<BreakerState>,
     pub(crate) load: Option<Load>,
+    pub(crate) runtime_is_busy: bool,
 }

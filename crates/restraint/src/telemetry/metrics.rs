@@ -45,6 +45,7 @@ struct Gauges {
     queued: OnceLock<Gauge>,
     limit: OnceLock<Gauge>,
     guard_limit: OnceLock<Gauge>,
+    runtime_busy: OnceLock<Gauge>,
 }
 
 impl Metrics {
@@ -139,6 +140,13 @@ impl Metrics {
                 (state as u8).into(),
             );
         }
+        if levels.runtime_is_busy || gauges.runtime_busy.get().is_some() {
+            set(
+                &gauges.runtime_busy,
+                "restraint_runtime_busy",
+                levels.runtime_is_busy.into(),
+            );
+        }
         if let Some(load) = levels.load {
             set(
                 &gauges.in_flight,
@@ -229,6 +237,10 @@ fn describe() {
     describe_gauge!(
         "restraint_guard_limit",
         "The overload guard's limit on the calls that suffer, or 0 while it has none"
+    );
+    describe_gauge!(
+        "restraint_runtime_busy",
+        "1 while a server sheds requests because its runtime is too busy"
     );
     describe_gauge!("restraint_queued", "Calls that wait for a permit");
     describe_gauge!(

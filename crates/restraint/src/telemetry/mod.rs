@@ -167,6 +167,38 @@ impl Telemetry {
         self.metrics.set_gauges(levels());
     }
 
+    #[cold]
+    #[cfg(feature = "http")]
+    pub(crate) fn busy_runtime_changed(
+        &self,
+        levels: Levels,
+        lateness: Duration,
+        patience: Duration,
+    ) {
+        let (dependency, key) = (self.name(), "admission.guard");
+        if levels.runtime_is_busy {
+            tracing::warn!(
+                target: "restraint",
+                dependency,
+                evidence = "requests wait inside the runtime for longer than their deadline",
+                ?lateness,
+                ?patience,
+                key,
+                "the overload guard began to shed requests that have a deadline and are not critical"
+            );
+        } else {
+            tracing::info!(
+                target: "restraint",
+                dependency,
+                evidence = "the runtime has kept up for a while",
+                key,
+                "the overload guard ceased to shed requests"
+            );
+        }
+        #[cfg(feature = "metrics")]
+        self.metrics.set_gauges(levels);
+    }
+
     pub(crate) fn succeeded(&self) -> u64 {
         self.succeeded.load(Relaxed)
     }

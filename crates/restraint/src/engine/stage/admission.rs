@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use restraint_core::admission::{
-    Admission, Arrival, Exit, Fate, Grant, Load, Place, Rank, Turn, Usage,
+    Admission, Arrival, BusyRuntime, Exit, Fate, Grant, Load, Place, Rank, Turn, Usage,
 };
 use restraint_core::{Health, Moment};
 
@@ -47,6 +47,33 @@ impl Drop for Permit {
     #[inline(always)]
     fn drop(&mut self) {
         debug_assert!(std::thread::panicking(), "a permit was never given back");
+    }
+}
+
+/// Counts against the limit from when it is [taken](Self::take) until it is dropped.
+#[cfg(feature = "http")]
+#[derive(Debug)]
+pub(crate) struct SparePermit {
+    admission: Arc<Admission>,
+    is_taken: bool,
+}
+
+#[cfg(feature = "http")]
+impl SparePermit {
+    pub(crate) fn take(mut self) -> Self {
+        self.admission.occupy();
+        self.is_taken = true;
+        self
+    }
+}
+
+#[cfg(feature = "http")]
+impl Drop for SparePermit {
+    fn drop(&mut self) {
+        if self.is_taken && self.admission.release() {
+            self.admission
+                .settle(Grant::AT_ONCE, None, crate::clock::now());
+        }
     }
 }
 
@@ -133,6 +160,7 @@ impl AdmissionStage {
         });
         std::mem::forget(permit);
         if self.admission.release() || fate.is_miss() {
+            self.admission.charge(grant, now.since(granted));
             self.settle(engine, call, grant, granted, fate, now);
         }
     }
@@ -145,7 +173,8 @@ impl AdmissionStage {
         permit: &mut Permit,
         now: Moment,
     ) {
-        let grant = std::mem::replace(&mut permit.grant, Grant::AT_ONCE);
+        let grant = permit.grant;
+        permit.grant = grant.settled();
         permit.fate = Some(Fate::Other);
         if self.admission.is_guard_alert() {
             self.settle(engine, call, grant, permit.granted, Fate::Answered, now);
@@ -183,6 +212,19 @@ impl AdmissionStage {
     pub(in crate::engine) fn releases_at_headers(&self, is_open_ended: bool) -> bool {
         let has_default_limit = self.policy.limit == AdmissionPolicy::default().limit;
         self.policy.release == Release::Headers || (is_open_ended && has_default_limit)
+    }
+
+    /// A permit for work that goes on after its attempt, which is about to give its own back.
+    #[cfg(feature = "http")]
+    pub(crate) fn spare(&self) -> SparePermit {
+        SparePermit {
+            admission: Arc::clone(&self.admission),
+            is_taken: false,
+        }
+    }
+
+    pub(crate) fn busy_runtime(&self) -> Option<&BusyRuntime> {
+        self.admission.busy_runtime()
     }
 
     pub(in crate::engine) fn load(&self) -> Load {
