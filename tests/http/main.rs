@@ -1,6 +1,7 @@
 //! HTTP over real sockets on loopback.
 #![allow(clippy::unwrap_used, reason = "a panic fails the test")]
 
+mod busy_runtime;
 mod chains;
 mod effects;
 mod http2;

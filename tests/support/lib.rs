@@ -6,6 +6,7 @@
 
 mod bodies;
 mod forms;
+mod load;
 mod logs;
 mod net;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub use bodies::{chunks, drip, read};
 pub use forms::{Fault, Form, HttpStack, Stack};
+pub use load::Load;
 pub use logs::{Logs, Record};
 pub use net::{Hyper, closed_port, hyper_client, serve, serve_raw};
 

@@ -14,6 +14,7 @@ mod grpc;
 mod harness;
 mod lifecycle;
 mod limits;
+mod overload;
 mod relaying;
 mod retries;
 mod sdks;
