@@ -24,7 +24,7 @@ impl Permits {
     #[inline(always)]
     pub(super) const fn new(now: Moment) -> Self {
         Self {
-            ticket: BreakerTicket::NONE,
+            ticket: BreakerTicket::empty(),
             permit: None,
             started: now,
             answered: None,

@@ -160,6 +160,7 @@ impl AdmissionStage {
         });
         std::mem::forget(permit);
         if self.admission.release() || fate.is_miss() {
+            std::hint::cold_path();
             self.admission.charge(grant, now.since(granted));
             self.settle(engine, call, grant, granted, fate, now);
         }

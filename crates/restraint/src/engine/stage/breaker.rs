@@ -35,11 +35,14 @@ pub(in crate::engine) struct BreakerTicket {
 }
 
 impl BreakerTicket {
-    pub(in crate::engine) const NONE: Self = Self {
-        ticket: None,
-        keyed: None,
-        blame: Blame::Kind,
-    };
+    #[inline(always)]
+    pub(in crate::engine) const fn empty() -> Self {
+        Self {
+            ticket: None,
+            keyed: None,
+            blame: Blame::Kind,
+        }
+    }
 
     #[inline(always)]
     pub(in crate::engine) fn is_empty(&self) -> bool {
