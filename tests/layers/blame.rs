@@ -20,6 +20,7 @@ in_both_forms!(
     a_dead_upstream_is_refused_for_every_path,
     resets_are_about_every_path_once_a_second_has_met_them,
     a_quiet_path_recovers_beside_a_busy_one_that_stays_broken,
+    a_rare_path_recovers_beside_a_busy_one_that_stays_broken,
     a_written_ratio_still_refuses_calls_that_fail_by_turns,
     a_failure_that_a_lower_hop_reports_is_not_held_against_the_server,
     a_health_check_passes_an_open_circuit_with_one_attempt,
@@ -210,6 +211,24 @@ async fn a_quiet_path_recovers_beside_a_busy_one_that_stays_broken(form: Form) {
         }
     );
     assert_eq!(count(&served[28..]), 12, "{served:?}");
+}
+
+async fn a_rare_path_recovers_beside_a_busy_one_that_stays_broken(form: Form) {
+    let (stack, site) = Site::behind(form, once());
+    let rare = async {
+        for _ in 0..20 {
+            assert!(!is_ok(&stack.get("/down").await));
+        }
+        site.is_mended.store(true, Relaxed);
+        let mut served = Vec::new();
+        for _ in 0..4 {
+            sleep(secs(10)).await;
+            served.push(is_ok(&stack.get("/down").await));
+        }
+        served
+    };
+    let (_, served) = tokio::join!(steady(97, 41, |_| stack.get("/broken")), rare);
+    assert_eq!(served, [true; 4]);
 }
 
 async fn a_written_ratio_still_refuses_calls_that_fail_by_turns(form: Form) {

@@ -121,3 +121,24 @@ async fn it_says_when_it_begins_and_ceases_and_spares_other_routes() {
         (None, 1)
     );
 }
+
+/// Among the five layers the queue is inside the attempt timeout, which may end before the pause.
+#[tokio::test(start_paused = true)]
+async fn a_lone_caller_is_served_when_the_guards_pause_ends() {
+    let policy = Policy::default().attempt_timeout(ms(100)).breaker(None);
+    let (stack, _) = scripted(Form::Fused, policy);
+    for _ in 0..50 {
+        stack.call(5).await.unwrap();
+    }
+    let (logs, _recording) = Logs::capture();
+    for _ in 0..100 {
+        stack.call(HANG).await.unwrap_err();
+        if !logs.with("message", BEGAN).is_empty() {
+            break;
+        }
+    }
+    assert_eq!(logs.with("message", BEGAN).len(), 1);
+    let start = Instant::now();
+    assert_eq!(stack.call(5).await.unwrap(), 5);
+    assert!(start.elapsed() < secs(1), "{:?}", start.elapsed());
+}

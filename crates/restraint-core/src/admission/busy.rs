@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::Moment;
+use crate::time::nanos;
 
 /// While awake, the line may be this share of a request's patience. A request on a new connection
 /// waits in it about three times.
@@ -38,6 +39,8 @@ pub enum Entry {
 pub struct BusyRuntime {
     /// Zero while it sleeps.
     awake_until: AtomicU64,
+    /// The longest patience that the line has outlasted since it woke, in nanoseconds.
+    outlasted: AtomicU64,
 }
 
 impl BusyRuntime {
@@ -48,9 +51,18 @@ impl BusyRuntime {
         // One late tick is a pause or a burst, and is over by the time that it shows.
         let is_overloaded =
             current.max(previous) > patience && current.min(previous) > patience / 4;
-        if now.as_nanos() >= awake_until && !is_overloaded {
+        let is_asleep = now.as_nanos() >= awake_until;
+        if is_overloaded && is_asleep {
+            self.outlasted.store(nanos(patience), Relaxed);
+        } else if is_overloaded {
+            self.outlasted.fetch_max(nanos(patience), Relaxed);
+        } else if is_asleep {
             let fell_asleep = awake_until != 0 && self.awake_until.swap(0, Relaxed) != 0;
             return (Entry::Serve(Duration::ZERO), fell_asleep);
+        }
+        // That hasty callers miss says nothing of those who wait much longer.
+        if nanos(patience) / 2 > self.outlasted.load(Relaxed) {
+            return (Entry::Serve(Duration::ZERO), false);
         }
         if current <= patience / LINE_SHARE {
             return (Entry::Serve(current), false);
@@ -91,6 +103,20 @@ mod tests {
         assert_eq!(judge(&busy, 790, 790, 1), UNTOUCHED);
         assert_eq!(judge(&busy, 5000, 1, 2), UNTOUCHED);
         assert_eq!(judge(&busy, 1, 5000, 3), UNTOUCHED);
+    }
+
+    #[test]
+    fn one_hasty_request_gets_no_patient_one_shed() {
+        let busy = BusyRuntime::default();
+        let lateness = Lateness {
+            current: Duration::from_millis(200),
+            previous: Duration::from_millis(30),
+        };
+        let hasty = busy.judge(lateness, Duration::from_millis(100), Moment::ZERO);
+        assert_eq!(
+            (hasty, judge(&busy, 200, 30, 0)),
+            ((Entry::Shed, true), UNTOUCHED)
+        );
     }
 
     #[test]

@@ -170,9 +170,23 @@ struct Inner {
     guard: Option<Guard>,
     /// The waiter that has been asked to watch the clock for the rate limit.
     timekeeper: Option<Place>,
+    /// The waiter that has been asked to come back when the guard's pause ends, and that moment.
+    pause_keeper: Option<(Place, Moment)>,
 }
 
 impl Inner {
+    /// No release will announce the end of the guard's pause, so the first limited waiter sets a timer.
+    fn appoint_pause_keeper(&mut self, first: Place, now: Moment, woken: &mut Vec<Waker>) {
+        let until = self
+            .guard
+            .as_ref()
+            .and_then(|guard| guard.paused_until(now));
+        let wanted = until.map(|until| (first, until));
+        if std::mem::replace(&mut self.pause_keeper, wanted) != wanted && wanted.is_some() {
+            woken.extend(self.queue.get_mut(first).map(|waiter| waiter.waker.clone()));
+        }
+    }
+
     fn grant(&mut self, is_limited: bool, arrived: Moment, now: Moment) -> Grant {
         let guard = self.guard.as_mut().filter(|_| is_limited);
         Grant {
@@ -210,6 +224,7 @@ impl Admission {
                 rate,
                 guard,
                 timekeeper: None,
+                pause_keeper: None,
             }),
         }
     }
@@ -317,15 +332,17 @@ impl Admission {
             if let Some(waiter) = inner.queue.get_mut(place) {
                 if now < waiter.latest_start {
                     waiter.waker.clone_from(waker);
-                    let latest = waiter.latest_start;
-                    return Turn::Waiting(
-                        place,
-                        if keeps_time {
-                            latest.min(next_start)
-                        } else {
-                            latest
-                        },
-                    );
+                    let mut until = waiter.latest_start;
+                    if keeps_time {
+                        until = until.min(next_start);
+                    }
+                    if let Some((keeper, end)) = inner.pause_keeper
+                        && keeper == place
+                        && end > now
+                    {
+                        until = until.min(end);
+                    }
+                    return Turn::Waiting(place, until);
                 }
                 inner.queue.decide(place, Turn::Shed, now);
             }
@@ -469,6 +486,7 @@ impl Admission {
             let turn = if now >= waiter.latest_start {
                 Turn::Shed
             } else if place.is_limited() && !self.guard_has_room(inner, rank, now) {
+                inner.appoint_pause_keeper(place, now, woken);
                 with_limited = false;
                 continue;
             } else if self.take_permit(inner, rank, now) {

@@ -206,7 +206,12 @@ impl Queue {
     /// Notes how long a call from this lane held its permit.
     pub(super) fn charge(&mut self, id: LaneId, held: Duration) {
         let blend = |average: Duration| average - average / 4 + held / 4;
-        self.usual_cost = blend(self.usual_cost);
+        // It at most doubles, so that one long call is not held against every new lane.
+        let most = self
+            .usual_cost
+            .saturating_mul(2)
+            .max(Duration::from_millis(1));
+        self.usual_cost = blend(self.usual_cost).min(most);
         if let Some(lane) = self.lanes.get_mut(&id) {
             lane.cost = Some(lane.cost.map_or(held, blend));
         }

@@ -31,6 +31,9 @@ pub(super) struct Opening {
     jitter: f64,
     slots: Slots,
     early: EarlyProbe,
+    /// When an early probe last went out, and when one last did so [out of turn](Self::is_crowded_out).
+    last_early: Moment,
+    last_out_of_turn: Moment,
     good_probes: u32,
     trials: u32,
     health_checks: u32,
@@ -58,6 +61,8 @@ impl Opening {
             jitter,
             slots: Slots::default(),
             early: EarlyProbe::after(now, jitter),
+            last_early: Moment::ZERO,
+            last_out_of_turn: now,
             good_probes: 0,
             trials: 0,
             health_checks: 0,
@@ -97,7 +102,8 @@ impl Opening {
             _ if !policy.probes_early() => None,
             (_, Claim::LastResort) => Some(Pass::EarlyProbe),
             (_, Claim::None) => {
-                let is_due = self.early.is_due(probed_at, now);
+                let is_due = self.early.is_due(probed_at, now)
+                    || self.is_crowded_out(probed_at, policy, now);
                 is_due.then_some(Pass::EarlyProbe)
             }
         };
@@ -111,6 +117,19 @@ impl Opening {
         })
     }
 
+    /// Whether a kind has had no probe for a whole cooldown, while a busier one took them all. It
+    /// may then probe out of turn, though only one kind may in each cooldown.
+    fn is_crowded_out(
+        &self,
+        probed_at: Option<Moment>,
+        policy: &BreakerPolicy,
+        now: Moment,
+    ) -> bool {
+        probed_at.is_some_and(|at| {
+            at < self.last_early && now >= at.max(self.last_out_of_turn) + policy.cooldown
+        })
+    }
+
     /// Takes up what was just [offered](Self::offer).
     pub(super) fn take(&mut self, pass: Pass, kind: &Kind, policy: &BreakerPolicy, now: Moment) {
         match pass {
@@ -118,6 +137,12 @@ impl Opening {
             Pass::Trial => self.trials += 1,
             Pass::HealthCheck => self.health_checks += 1,
             Pass::Closed | Pass::Cleared | Pass::EarlyProbe => {}
+        }
+        if pass == Pass::EarlyProbe {
+            if self.is_crowded_out(self.suspects.probed_at(kind.id()), policy, now) {
+                self.last_out_of_turn = now;
+            }
+            self.last_early = now;
         }
         if pass.is_probe() {
             self.suspects.note_probe(kind.id(), now);

@@ -157,6 +157,14 @@ impl Limiter {
         in_flight < limit.saturating_add(reserve)
     }
 
+    /// The end of the pause in which it lets no call start. It may be in the past.
+    pub(super) fn paused_until(&self) -> Moment {
+        match self.phase {
+            Phase::Draining { next_scout, .. } => next_scout,
+            _ => self.next_start,
+        }
+    }
+
     /// Notes a call that has to wait.
     pub(super) fn held_back(&mut self, now: Moment) {
         self.last_bound = now;

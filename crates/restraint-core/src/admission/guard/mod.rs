@@ -167,6 +167,12 @@ impl Guard {
         })
     }
 
+    /// When a pause ends that is keeping limited calls from starting.
+    pub(super) fn paused_until(&self, now: Moment) -> Option<Moment> {
+        let until = self.limiter.as_ref()?.paused_until();
+        (until > now).then_some(until)
+    }
+
     /// Notes a call of a limited kind that could not start at once.
     pub(super) fn held_back(&mut self, now: Moment) {
         if let Some(limiter) = &mut self.limiter {
