@@ -71,8 +71,11 @@ impl Context {
     /// It searches only the context's own list, which takes no call, since the fast path asks.
     #[inline(always)]
     pub(crate) fn max_wait(&self) -> Option<Duration> {
-        std::iter::successors(self.node.as_deref(), |node| node.parent.as_deref())
-            .find_map(|node| node.max_wait)
+        let mut node = self.node.as_deref()?;
+        while node.max_wait.is_none() {
+            node = node.parent.as_deref()?;
+        }
+        node.max_wait
     }
 
     /// Whether the nearest server only forwards its requests.

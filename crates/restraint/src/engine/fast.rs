@@ -199,12 +199,13 @@ impl FastPath {
             Some(end) if engine.deadline.may_share_clock(self.inherited.deadline) => end,
             _ => clock::now(),
         };
+        if self.inner_reports.has_failure() || now > self.limit || X::is_streaming(&response) {
+            cold_path();
+            let outcome = exchange.judge(engine, &response);
+            return FastPoll::HandOver(Handover::Answered(response, outcome));
+        }
         let outcome = exchange.judge(engine, &response);
-        if outcome.class.is_some()
-            || self.inner_reports.has_failure()
-            || now > self.limit
-            || X::is_streaming(&response)
-        {
+        if outcome.class.is_some() {
             cold_path();
             return FastPoll::HandOver(Handover::Answered(response, outcome));
         }

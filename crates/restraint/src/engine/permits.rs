@@ -210,10 +210,12 @@ impl Permits {
 
     #[inline(always)]
     fn release_permit(&mut self, engine: &Engine, call: &dyn HasKind, usage: Usage, now: Moment) {
-        if let Some(permit) = self.permit.take()
-            && let Some(admission) = &engine.admission
+        if let Some(admission) = &engine.admission
+            && let Some(permit) = &self.permit
         {
-            admission.exit(engine, call, permit, usage, now);
+            admission.exit(engine, call, permit, usage.health, now);
+            // It has been given back, so its check on being dropped must not run.
+            std::mem::forget(self.permit.take());
         }
     }
 }

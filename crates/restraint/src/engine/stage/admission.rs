@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use restraint_core::admission::{
-    Admission, Arrival, BusyRuntime, Exit, Fate, Grant, Load, Place, Rank, Turn, Usage,
+    Admission, Arrival, BusyRuntime, Exit, Fate, Grant, Load, Place, Rank, Turn,
 };
 use restraint_core::{Health, Moment};
 
@@ -148,21 +148,36 @@ impl AdmissionStage {
         &self,
         engine: &Engine,
         call: &dyn HasKind,
-        permit: Permit,
-        usage: Usage,
+        permit: &Permit,
+        health: Health,
         now: Moment,
     ) {
-        let (grant, granted) = (permit.grant, permit.granted);
-        let fate = permit.fate.unwrap_or(match usage.health {
+        let is_wanted = self.admission.release();
+        if is_wanted || health != Health::Healthy || permit.fate.is_some() {
+            self.follow_up(engine, call, permit, health, is_wanted, now);
+        }
+    }
+
+    /// Tells the queue and the guard of a permit that has come back, if they want to know.
+    #[cold]
+    fn follow_up(
+        &self,
+        engine: &Engine,
+        call: &dyn HasKind,
+        permit: &Permit,
+        health: Health,
+        is_wanted: bool,
+        now: Moment,
+    ) {
+        let fate = permit.fate.unwrap_or(match health {
             Health::Healthy => Fate::Answered,
             Health::Interrupted => Fate::Abandoned,
             Health::Failed | Health::Untested => Fate::Other,
         });
-        std::mem::forget(permit);
-        if self.admission.release() || fate.is_miss() {
-            std::hint::cold_path();
-            self.admission.charge(grant, now.since(granted));
-            self.settle(engine, call, grant, granted, fate, now);
+        if is_wanted || fate.is_miss() {
+            self.admission
+                .charge(permit.grant, now.since(permit.granted));
+            self.settle(engine, call, permit.grant, permit.granted, fate, now);
         }
     }
 

@@ -157,7 +157,9 @@ impl BreakerStage {
         {
             ticket.ticket = None;
         } else {
-            self.record(engine, call, ticket, usage, now);
+            std::hint::cold_path();
+            // A copy, so that the usual call need not put `usage` in memory.
+            self.record(engine, call, ticket, Usage { ..usage }, now);
         }
     }
 
