@@ -1,4 +1,4 @@
-//! Handlers that hold their thread, on the real clock. `.ci/suites/overload` runs these.
+//! Handlers that hold their thread, on the real clock. `.ci/overload` runs these.
 
 use std::time::Duration;
 
@@ -52,7 +52,7 @@ fn load(per_second: u32, warm_up: u64) -> Load {
 }
 
 #[tokio::test]
-#[ignore = "needs a quiet machine; run by .ci/suites/overload"]
+#[ignore = "needs a quiet machine; run by .ci/overload"]
 async fn a_runtime_with_three_times_its_work_stays_useful() {
     let guarded = goodput(true, load(300, 10)).await / CAPACITY;
     let control = goodput(false, load(300, 10)).await / CAPACITY;
@@ -61,7 +61,7 @@ async fn a_runtime_with_three_times_its_work_stays_useful() {
 }
 
 #[tokio::test]
-#[ignore = "needs a quiet machine; run by .ci/suites/overload"]
+#[ignore = "needs a quiet machine; run by .ci/overload"]
 async fn a_runtime_that_keeps_up_sheds_nothing() {
     let served = goodput(true, load(80, 0)).await;
     assert!(served >= 80.0, "{served}");

@@ -63,14 +63,12 @@ async fn goodput(keys: &str, per_second: u32, patience: Duration) -> f64 {
 }
 
 #[tokio::test]
-#[ignore = "needs gunicorn and a quiet machine; run by .ci/suites/overload"]
+#[ignore = "needs gunicorn and a quiet machine; run by .ci/overload"]
 async fn an_overloaded_gunicorn_stays_useful() {
-    let (untuned, with_deadline, with_limit, control) = tokio::join!(
-        goodput("", 75, ms(1700)),
-        goodput("deadline = '1.6s'", 75, ms(1700)),
-        goodput("admission = { limit = 4 }", 62, secs(2)),
-        goodput("admission = { guard = false }", 75, ms(1700)),
-    );
+    let untuned = goodput("", 75, ms(1700)).await;
+    let with_deadline = goodput("deadline = '1.6s'", 75, ms(1700)).await;
+    let with_limit = goodput("admission = { limit = 4 }", 62, secs(2)).await;
+    let control = goodput("admission = { guard = false }", 75, ms(1700)).await;
     assert!(untuned >= 0.9 && with_deadline >= 0.9 && with_limit >= 0.9);
     assert!(control < 0.5);
 }
