@@ -8,7 +8,7 @@ const MAX_DECODINGS: usize = 3;
 /// Whether `path` is `root` or lies beneath it. `root` has no slash at its end, so an empty one
 /// covers every path.
 ///
-/// A path that [climbs](climbs) may end anywhere, so no other root covers it.
+/// A path that [climbs] may end anywhere, so no other root covers it.
 pub fn covers(root: &str, path: &str) -> bool {
     if root.is_empty() {
         return true;

@@ -3,7 +3,7 @@
 //! One word holds the count in flight and whether anyone waits. With nobody waiting and no rate
 //! limit, taking and returning a permit is one atomic update each. Otherwise permits are handed
 //! over under the lock, so that a newcomer can't overtake the queue. The same word says whether
-//! the overload [`guard`] is alert, and so must hear of every call.
+//! the overload guard is alert, and so must hear of every call.
 
 mod busy;
 mod guard;

@@ -35,7 +35,7 @@ pub struct Arrival<'a> {
     pub rank: Rank,
     /// Whose work it is.
     pub tenant: Option<&'a str>,
-    /// Its kind, which is needed only while the [guard is alert](Admission::is_guard_alert).
+    /// Its kind, which is needed only while the [guard is alert](super::Admission::is_guard_alert).
     pub kind: Option<KindId>,
     /// After this it can no longer meet its deadline.
     pub latest_start: Moment,
@@ -44,11 +44,11 @@ pub struct Arrival<'a> {
 /// Where an arrival stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
-    /// It holds a permit, which it must [release](Admission::release).
+    /// It holds a permit, which it must [release](super::Admission::release).
     Admitted(Grant),
     /// It is refused.
     Shed,
-    /// It waits, and must [poll](Admission::poll) when it is woken or at this moment.
+    /// It waits, and must [poll](super::Admission::poll) when it is woken or at this moment.
     Waiting(Place, Moment),
 }
 
@@ -63,14 +63,14 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// What [`Admission::try_admit`] grants.
+    /// What [`try_admit`](super::Admission::try_admit) grants.
     pub const AT_ONCE: Self = Self {
         waited_micros: 0,
         in_flight: 0,
         lane: None,
     };
 
-    /// What is left of it once it has been [settled](Admission::settle) early.
+    /// What is left of it once it has been [settled](super::Admission::settle) early.
     #[must_use]
     pub fn settled(self) -> Self {
         Self {
