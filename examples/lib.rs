@@ -27,6 +27,9 @@ mod manual {
     #[doc = include_str!("../docs/guides/serving.md")]
     struct Serving;
 
+    #[doc = include_str!("../docs/guides/testing.md")]
+    struct Testing;
+
     #[doc = include_str!("../docs/reference/settings.md")]
     struct Settings;
 

@@ -45,7 +45,7 @@ const LIBRARY: Layout = Layout {
         &["engine"],
         &["layers"],
         &["http"],
-        &["grpc"],
+        &["grpc", "fault"],
         &["server", "reqwest", "balance", "loops"],
     ],
     state_machines: &["context", "engine"],

@@ -10,6 +10,7 @@ mod composition;
 mod deadline;
 mod effects;
 mod fast_path;
+mod faults;
 mod headers;
 mod hedging;
 mod hints;

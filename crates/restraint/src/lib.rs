@@ -19,6 +19,8 @@
 //! | several replicas, with a breaker each | the `balance` module | `hyper` or `grpc` |
 //! | a loop of tool calls | the `loops` module | `loops` |
 //!
+//! To test what your code does when they fail, see [`fault`].
+//!
 //! Further features: `cancellation` (tokio-util's token), `metrics` (the `metrics` facade), `serde`
 //! (settings from files) and `http` (the HTTP layers with no knowledge of hyper's errors).
 //!
@@ -54,6 +56,7 @@ mod clock;
 mod context;
 mod engine;
 mod error;
+pub mod fault;
 mod freezes;
 #[cfg(feature = "grpc")]
 pub mod grpc;

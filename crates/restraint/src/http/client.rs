@@ -118,6 +118,11 @@ impl<S, K> Client<S, K> {
         &self.inner
     }
 
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
     /// Unwraps the inner client.
     pub fn into_inner(self) -> S {
         self.inner

@@ -1,5 +1,6 @@
 //! A reqwest client that keeps `.get(url).send()` and reqwest's own response.
 
+mod in_process;
 mod transport;
 
 use std::borrow::Cow;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 use http::{Method, Request};
+pub use in_process::InProcess;
 use reqwest::{Body, ClientBuilder, IntoUrl, Response};
 use serde::Serialize;
 use transport::{Transport, without_query};
@@ -68,6 +70,13 @@ impl Client {
             options: None,
             timeout: None,
         }
+    }
+
+    /// Sends its requests to a service in place of the network, for a test.
+    #[must_use]
+    pub fn answered_by(mut self, service: InProcess) -> Self {
+        self.inner.get_mut().in_process = Some(service);
+        self
     }
 
     /// Sends a request that was built elsewhere. Its own timeout, if any, is for each attempt.

@@ -6,9 +6,10 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
-use reqwest::{Body, ClientBuilder, ResponseBuilderExt};
+use reqwest::{Body, ClientBuilder};
 use tower_service::Service;
 
+use super::in_process::{InProcess, url_extension};
 use crate::BoxError;
 use crate::http::RequestBody;
 use crate::http::transport::Redirected;
@@ -28,6 +29,7 @@ enum Seen {
 #[derive(Clone, Debug)]
 pub(super) struct Transport {
     pub(super) client: reqwest::Client,
+    pub(super) in_process: Option<InProcess>,
 }
 
 impl Transport {
@@ -44,6 +46,7 @@ impl Transport {
         });
         Ok(Self {
             client: builder.retry(watch).build()?,
+            in_process: None,
         })
     }
 }
@@ -58,7 +61,7 @@ impl Service<Request<RequestBody>> for Transport {
     }
 
     fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
-        let client = self.client.clone();
+        let Self { client, in_process } = self.clone();
         // The hook never sees a request whose body streams, so any exchange that it does see
         // follows a redirect.
         let sign_of_redirect = if request.body().whole().is_some() {
@@ -68,7 +71,11 @@ impl Service<Request<RequestBody>> for Transport {
         };
         let request = request.map(|body| body.whole().map_or_else(|| Body::wrap(body), Body::from));
         Box::pin(async move {
-            let mut pending = pin!(client.execute(request.try_into()?));
+            let request = request.try_into()?;
+            if let Some(service) = in_process {
+                return Ok(to_http_response(service.execute(request).await?, false));
+            }
+            let mut pending = pin!(client.execute(request));
             let mut redirected = false;
             let result = poll_fn(|cx| {
                 SEEN.set(Seen::Nothing);
@@ -87,11 +94,9 @@ impl Service<Request<RequestBody>> for Transport {
 
 /// The URL is kept as the extension from which reqwest restores it.
 fn to_http_response(response: reqwest::Response, redirected: bool) -> Response<Body> {
-    let mut with_url = Response::builder().url(response.url().clone());
+    let url = url_extension(response.url().clone());
     let mut response = Response::from(response);
-    if let Some(url) = with_url.extensions_mut() {
-        response.extensions_mut().extend(std::mem::take(url));
-    }
+    response.extensions_mut().extend(url);
     if redirected {
         response.extensions_mut().insert(Redirected(()));
     }
