@@ -2,6 +2,7 @@
 
 mod args;
 pub(crate) mod json;
+pub(crate) mod remedies;
 mod render;
 
 use std::io::{self, BufWriter, Write};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use restraint::BoxError;
 
-use crate::settings::{self, AccessLog, Address, Settings, UpstreamUrl};
+use crate::settings::{self, AccessLog, Address, EventLog, Settings, UpstreamUrl};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(
@@ -41,6 +41,9 @@ pub(crate) struct Args {
     /// Write a line for each request to standard output [default: off]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     access_log: Option<AccessLog>,
+    /// The form of the events on standard error [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    event_log: Option<EventLog>,
 }
 
 impl Args {
@@ -57,6 +60,7 @@ impl Args {
         let general = &mut settings.general;
         general.workers = self.workers.or(general.workers);
         general.access_log = self.access_log.unwrap_or(general.access_log);
+        general.event_log = self.event_log.unwrap_or(general.event_log);
         Ok(settings)
     }
 }

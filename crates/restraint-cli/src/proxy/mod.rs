@@ -12,16 +12,19 @@
 //! |-|-|
 //! | [`args`], [`io`], [`sync`] | The flags, the stream type, and locking |
 //! | [`message`] | Header rewriting, refusals and correlation ids. It has no sockets |
+//! | [`telemetry`] | What is recorded of each request and attempt |
 //! | [`log`] | Events and the access log |
 //! | [`upstream`] | DNS, connections, and each dependency's layers |
+//! | [`export`] | Sending spans to a collector |
 //! | [`admin`] | The admin socket's pages and controls |
 //! | [`routes`] | The settings as running parts, which a reload replaces |
 //! | [`downstream`] | Clients' connections, their timeouts, and each request's way through |
-//! | [`signals`], [`supervisor`] | Starting, reloading and draining |
+//! | [`signals`], [`watch`], [`supervisor`] | Starting, reloading and draining |
 
 mod admin;
 mod args;
 mod downstream;
+mod export;
 mod io;
 mod log;
 mod message;
@@ -29,7 +32,9 @@ mod routes;
 mod signals;
 mod supervisor;
 mod sync;
+mod telemetry;
 mod upstream;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -37,6 +42,7 @@ pub(crate) use args::Args;
 use restraint::BoxError;
 use tokio::runtime::{self, Runtime};
 
+use crate::settings::Sources;
 use crate::terminal::complain;
 
 /// A sidecar shares its machine, so it takes no more threads than this unless it is told to.
@@ -56,14 +62,17 @@ pub(crate) fn run(args: Args) -> ExitCode {
 }
 
 fn serve(args: Args) -> Result<(), BoxError> {
-    let settings = args.settings()?;
+    let (settings, sources) = Sources::record(|| args.settings());
+    let settings = settings?;
+    log::set_format(settings.general.event_log);
     // The usual soft limit of 1,024 files would be met long before the limit on connections.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "can't raise the limit on open files");
     }
     let runtime = build_runtime(settings.general.workers)?;
     runtime.spawn(restraint::watch_for_freezes());
-    let result = runtime.block_on(supervisor::supervise(args, settings));
+    let result = runtime.block_on(supervisor::supervise(args, settings, sources));
+    runtime.block_on(export::flush());
     // A name lookup can't be interrupted, and must not hold up the exit.
     runtime.shutdown_background();
     result

@@ -13,7 +13,9 @@ use restraint::{BoxError, CallOptions, ServerLayer};
 use tokio_rustls::TlsAcceptor;
 
 use super::admin::{self, Admin};
+use super::export;
 use super::message::correlation::Placement;
+use super::telemetry::{Recorder, Tracer};
 use super::upstream::{Backend, Clients};
 use crate::settings::{self, AccessLog, Direction, General, Limits, Matcher, Settings};
 
@@ -45,7 +47,7 @@ pub(crate) struct SocketId {
 
 pub(crate) enum Role {
     Proxy(Listener),
-    Admin(Admin),
+    Admin(Arc<Admin>),
 }
 
 pub(crate) struct Listener {
@@ -54,6 +56,8 @@ pub(crate) struct Listener {
     pub(crate) routes: Vec<Route>,
     pub(crate) placement: Placement,
     pub(crate) access_log: AccessLog,
+    /// For the requests that find no route.
+    pub(crate) recorder: Recorder,
 }
 
 pub(crate) struct Route {
@@ -61,6 +65,7 @@ pub(crate) struct Route {
     pub(crate) dependency: String,
     pub(crate) clients: Clients,
     pub(crate) call_durations: Histogram,
+    pub(crate) recorder: Recorder,
     pub(crate) options: Option<CallOptions>,
     pub(crate) is_trusted: bool,
     pub(crate) is_streaming: bool,
@@ -86,13 +91,20 @@ impl Plan {
             let old_backend = old.and_then(|old| old.backend(&dependency.name));
             backends.push(Backend::new(dependency, old_backend, &replay_memory)?);
         }
+        let tracer = settings.collector.as_ref().map(export::start).transpose()?;
         let mut sockets = Vec::new();
         for listener in &settings.listeners {
             sockets.push(SocketConfig {
                 address: listener.keys.listen.0,
                 limits,
                 tls: listener.tls.clone().map(TlsAcceptor::from),
-                role: Role::Proxy(Listener::new(listener, &settings, &mut backends, old)?),
+                role: Role::Proxy(Listener::new(
+                    listener,
+                    &settings,
+                    &mut backends,
+                    old,
+                    tracer.clone(),
+                )?),
             });
         }
         let plan = Self {
@@ -116,12 +128,12 @@ impl Plan {
                 ..Limits::default()
             },
             tls: None,
-            role: Role::Admin(Admin::new(
+            role: Role::Admin(Arc::new(Admin::new(
                 &self.general,
                 Arc::clone(&self.backends),
                 self.replay_memory.clone(),
                 Arc::clone(status),
-            )),
+            ))),
         })
     }
 }
@@ -168,15 +180,17 @@ impl Listener {
         settings: &Settings,
         backends: &mut [Backend],
         old: Option<&Plan>,
+        tracer: Option<Tracer>,
     ) -> Result<Self, BoxError> {
         let keys = &listener.keys;
+        let recorder = Recorder::new(keys.listen.0.to_string(), &settings.general, tracer);
         let mut routes = Vec::new();
         for route in &listener.routes {
             let backend = &mut backends[route.dependency];
             let old_backend = old.and_then(|old| old.backend(&backend.name));
             let key = format!("{} {}", keys.listen.0, route.matcher);
             let clients = backend.clients_for(key, &route.policy, old_backend)?;
-            routes.push(Route::new(route, backend, clients));
+            routes.push(Route::new(route, backend, clients, &recorder));
         }
         let server = ServerLayer::builder()
             .relay(true)
@@ -195,12 +209,18 @@ impl Listener {
                 has_siblings: settings.listeners.len() > 1,
             },
             access_log: settings.general.access_log,
+            recorder,
         })
     }
 }
 
 impl Route {
-    fn new(route: &settings::Route, backend: &Backend, clients: Clients) -> Self {
+    fn new(
+        route: &settings::Route,
+        backend: &Backend,
+        clients: Clients,
+        recorder: &Recorder,
+    ) -> Self {
         let breaker = route.policy.breaker.as_ref();
         let has_own_circuit = breaker.is_some_and(|breaker| breaker.per == BreakerKey::Operation);
         Self {
@@ -208,6 +228,7 @@ impl Route {
             dependency: backend.name.clone(),
             clients,
             call_durations: backend.call_durations.clone(),
+            recorder: recorder.for_route(route, &backend.name),
             options: has_own_circuit
                 .then(|| CallOptions::new().operation(route.matcher.to_string())),
             is_trusted: route.policy.trusted,

@@ -1,4 +1,4 @@
-//! Owns the sockets, and acts on signals: a reload or a drain.
+//! Owns the sockets, and acts on signals and changed files: a reload or a drain.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use restraint::BoxError;
 use tokio::net::TcpListener;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{error, info, warn};
 
-use super::admin;
 use super::args::Args;
 use super::downstream::{self, SocketState};
 use super::io::socket_for;
-use super::routes::{Plan, SocketConfig, SocketId};
+use super::routes::{Plan, Role, SocketConfig, SocketId};
 use super::signals::{Signal, Signals};
-use crate::settings::Settings;
+use super::{admin, log, watch};
+use crate::settings::{Settings, Sources};
 
 /// Connections that the kernel may hold until they are accepted.
 const BACKLOG: u32 = 4096;
@@ -45,9 +45,17 @@ struct Supervisor {
     /// The tasks that a drain waits for.
     tasks: TaskTracker,
     status: Arc<admin::Status>,
+    /// Runs while there is an admin socket.
+    admin_task: Option<AbortOnDropHandle<()>>,
+    /// What the latest load read, whether or not it succeeded.
+    sources: Sources,
 }
 
-pub(crate) async fn supervise(args: Args, settings: Settings) -> Result<(), BoxError> {
+pub(crate) async fn supervise(
+    args: Args,
+    settings: Settings,
+    sources: Sources,
+) -> Result<(), BoxError> {
     // Before any socket opens, so that no signal meets its default of killing the process.
     let mut signals = Signals::new()?;
     let mut supervisor = Supervisor {
@@ -56,9 +64,11 @@ pub(crate) async fn supervise(args: Args, settings: Settings) -> Result<(), BoxE
         sockets: Vec::new(),
         tasks: TaskTracker::new(),
         status: Arc::default(),
+        admin_task: None,
+        sources,
     };
     supervisor.apply(settings)?;
-    while signals.next().await == Signal::Reload {
+    while supervisor.next_signal(&mut signals).await == Signal::Reload {
         let result = supervisor.reload().await;
         match &result {
             Ok(()) => info!("reloaded"),
@@ -76,9 +86,20 @@ pub(crate) async fn supervise(args: Args, settings: Settings) -> Result<(), BoxE
 }
 
 impl Supervisor {
+    async fn next_signal(&self, signals: &mut Signals) -> Signal {
+        let is_watching = self.plan.as_ref().is_some_and(|plan| plan.general.watch);
+        tokio::select! {
+            signal = signals.next() => signal,
+            () = watch::changed(&self.sources), if is_watching => Signal::Reload,
+        }
+    }
+
     async fn reload(&mut self) -> Result<(), BoxError> {
         let args = self.args.clone();
-        let settings = tokio::task::spawn_blocking(move || args.settings()).await??;
+        let load = move || Sources::record(|| args.settings());
+        let (settings, sources) = tokio::task::spawn_blocking(load).await?;
+        self.sources = sources;
+        let settings = settings?;
         let workers = self.plan.as_ref().map(|plan| plan.general.workers);
         if workers != Some(settings.general.workers) {
             warn!("`workers` changes only at a restart");
@@ -88,9 +109,21 @@ impl Supervisor {
 
     /// Everything that can fail comes before anything changes.
     fn apply(&mut self, settings: Settings) -> Result<(), BoxError> {
+        let warnings = settings.warnings();
         let (plan, configs) = Plan::new(settings, self.plan.as_ref(), &self.status)?;
         let sources = self.find_or_bind(&configs)?;
 
+        log::set_format(plan.general.event_log);
+        for warning in warnings {
+            warn!(code = warning.code, "{warning}");
+        }
+        self.admin_task = configs.iter().find_map(|config| match &config.role {
+            Role::Admin(admin) => {
+                let task = tokio::spawn(admin::keep_watch(Arc::clone(admin)));
+                Some(AbortOnDropHandle::new(task))
+            }
+            Role::Proxy(_) => None,
+        });
         let mut old_sockets = std::mem::take(&mut self.sockets);
         for (config, source) in configs.into_iter().zip(sources) {
             match source {
@@ -144,7 +177,16 @@ impl Supervisor {
 
     async fn drain(&mut self) {
         let limits = self.plan.as_ref().map(|plan| plan.general.limits);
-        let timeout = limits.unwrap_or_default().drain_timeout;
+        let limits = limits.unwrap_or_default();
+        self.status.start_stopping();
+        if !limits.drain_delay.is_zero() {
+            info!(
+                "no longer ready, but serving for another {:?}",
+                limits.drain_delay
+            );
+            tokio::time::sleep(limits.drain_delay).await;
+        }
+        let timeout = limits.drain_timeout;
         info!("draining for at most {timeout:?}");
         self.status.start_draining();
         let drained = tokio::time::timeout(timeout, self.close_listeners()).await;

@@ -13,6 +13,13 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String")]
 pub(crate) struct Address(pub(crate) SocketAddr);
 
+impl Address {
+    /// Whether only this machine can reach it.
+    pub(crate) fn is_local(&self) -> bool {
+        self.0.ip().is_loopback()
+    }
+}
+
 impl FromStr for Address {
     type Err = String;
 
@@ -53,6 +60,15 @@ impl UpstreamUrl {
     /// The name or IP address, without brackets.
     pub(crate) fn host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])
+    }
+
+    /// Whether it is on this machine.
+    pub(crate) fn is_local(&self) -> bool {
+        let host = self.host();
+        host == "localhost"
+            || host
+                .parse()
+                .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
     }
 
     pub(crate) fn port(&self) -> u16 {

@@ -22,6 +22,9 @@ pub(super) fn for_syntax_error(message: &str, line: &str) -> String {
         && !key.contains("token");
     match value.to_lowercase().as_str() {
         word @ ("true" | "false") if word != value => format!("`{key}`: write {word}"),
+        _ if value.starts_with("${") => {
+            format!("`{key}`: a variable works only inside a string; write \"${{NAME}}\"")
+        }
         _ if is_quantity => format!("`{key}` needs quotes; write {key} = {value:?}"),
         _ if value.contains(['“', '”', '‘', '’']) => {
             format!("`{key}` has curly quotes; write straight ones")

@@ -20,6 +20,21 @@ impl<'de> Deserialize<'de> for AccessLog {
     }
 }
 
+/// The form of the events on standard error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum EventLog {
+    #[default]
+    Text,
+    Json,
+}
+
+impl<'de> Deserialize<'de> for EventLog {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize_choice(deserializer)
+    }
+}
+
 /// The HTTP version spoken to upstreams. gRPC always takes 2, and an upgrade 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]

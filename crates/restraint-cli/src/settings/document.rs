@@ -10,7 +10,7 @@ use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::advice;
+use super::{advice, variables};
 
 /// The span of a problem that is on no line in particular.
 pub(super) const WHOLE_FILE: Range<usize> = 0..0;
@@ -18,7 +18,7 @@ pub(super) const WHOLE_FILE: Range<usize> = 0..0;
 pub(super) type Table<'a> = Spanned<DeTable<'a>>;
 
 /// Why a file can't be used. It never quotes the line, which may hold a password.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize)]
 pub(crate) struct Problem {
     pub(super) file: String,
     pub(super) line: Option<usize>,
@@ -50,7 +50,12 @@ impl<'a> Document<'a> {
             root: Spanned::new(WHOLE_FILE, DeTable::new()),
         };
         match DeTable::parse(text) {
-            Ok(root) => document.root = root,
+            Ok(mut root) => {
+                for (key, value) in root.get_mut().iter_mut() {
+                    document.expand_variables(key.get_ref(), value)?;
+                }
+                document.root = root;
+            }
             Err(error) => {
                 let span = error.span().unwrap_or_default();
                 let message =
@@ -59,6 +64,24 @@ impl<'a> Document<'a> {
             }
         }
         Ok(document)
+    }
+
+    fn expand_variables(&self, key: &str, value: &mut Spanned<DeValue<'a>>) -> Result<(), Problem> {
+        let span = value.span();
+        match value.get_mut() {
+            DeValue::String(text) => {
+                *text = variables::expand(text, |name| std::env::var(name))
+                    .map_err(|why| self.problem(span, format!("`{}`: {why}", key.escape_debug())))?
+                    .into();
+                Ok(())
+            }
+            DeValue::Array(items) => {
+                (items.iter_mut()).try_for_each(|item| self.expand_variables(key, item))
+            }
+            DeValue::Table(table) => (table.iter_mut())
+                .try_for_each(|(key, value)| self.expand_variables(key.get_ref(), value)),
+            _ => Ok(()),
+        }
     }
 
     fn line_at(&self, offset: usize) -> &str {

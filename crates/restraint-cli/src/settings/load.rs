@@ -10,9 +10,10 @@ use super::advice::closest_word;
 use super::document::{Document, Problem, Table, WHOLE_FILE, inherit, split_off};
 use super::matcher::Matcher;
 use super::model::{
-    Dependency, General, Listener, ListenerKeys, Route, Secret, Settings, Transport, check_free,
+    Collector, Dependency, General, Listener, ListenerKeys, Route, Secret, Settings, Transport,
+    check_free,
 };
-use super::text::read_text;
+use super::sources::read_text;
 use super::tls::ClientTls;
 
 const TRANSPORT_KEYS: [&str; 7] = [
@@ -50,6 +51,10 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
     let listener_tables = loader.document.take_tables(&mut root, "listener", advice)?;
     let dependencies = root.get_mut().remove("dependency");
     let general = loader.general(&root)?;
+    let collector = (general.traces.as_ref())
+        .map(|traces| Collector::load(traces, loader.folder))
+        .transpose()
+        .map_err(|(key, why)| loader.invalid(&root, key, why))?;
 
     let advice = "write each dependency as a table with its name, like [dependency.stock]";
     if let Some(dependencies) = dependencies {
@@ -75,6 +80,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
         general,
         listeners,
         dependencies: loader.dependencies,
+        collector,
     })
 }
 
@@ -116,6 +122,9 @@ impl<'a> Loader<'a> {
             ("limits.drain_timeout", limits.drain_timeout),
         ];
         self.check_times(root, &times)?;
+        if limits.drain_delay > MAX_TIMEOUT {
+            return Err(self.invalid(root, "limits.drain_delay", "must be at most a year"));
+        }
         if limits.connections == 0 {
             return Err(self.invalid(root, "limits.connections", "must be at least 1"));
         }

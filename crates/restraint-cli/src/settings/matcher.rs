@@ -44,6 +44,21 @@ impl Matcher {
         Ok(())
     }
 
+    /// Whether it takes every request that `other` would.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        let has_methods = !other.methods.is_empty()
+            && other.methods.iter().all(|name| self.methods.contains(name));
+        let other_host = other.host.as_deref().unwrap_or_default();
+        (self.methods.is_empty() || has_methods)
+            && (self.host.as_deref()).is_none_or(|pattern| covers_host(pattern, other_host))
+            && (self.path.as_deref()).is_none_or(|root| {
+                other
+                    .path
+                    .as_deref()
+                    .is_some_and(|it| covers_path(root, it))
+            })
+    }
+
     pub(crate) fn matches(&self, method: &Method, host: &str, path: &str) -> bool {
         (self.methods.is_empty() || self.methods.iter().any(|name| name == method.as_str()))
             && self

@@ -7,16 +7,24 @@ mod document;
 mod load;
 mod matcher;
 mod model;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod text;
 mod tls;
+mod traces;
+pub(crate) mod variables;
+mod warnings;
 
 pub(crate) use address::{Address, UpstreamUrl};
-pub(crate) use choice::{AccessLog, Direction, Protocol};
+pub(crate) use choice::{AccessLog, Direction, EventLog, Protocol};
+pub(crate) use document::Problem;
 pub(crate) use load::load;
 pub(crate) use matcher::Matcher;
 pub(crate) use model::{
-    Dependency, General, Limits, Listener, Route, Secret, Settings, TOKEN_VARIABLE, Transport,
+    Collector, Dependency, General, Limits, Listener, Route, Secret, Settings, TOKEN_VARIABLE,
+    Transport,
 };
+pub(crate) use sources::Sources;
 pub(crate) use tls::ClientTls;
+pub(crate) use warnings::Warning;

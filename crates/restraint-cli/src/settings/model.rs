@@ -1,6 +1,7 @@
 //! The proxy's settings, checked and ready to use.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use restraint::policy::format;
 use serde::{Deserialize, Serialize};
 
 use super::address::{Address, UpstreamUrl};
-use super::choice::{AccessLog, Direction, Protocol};
+use super::choice::{AccessLog, Direction, EventLog, Protocol};
 use super::matcher::Matcher;
 use super::tls::{ClientTls, ClientTlsFiles, ServerTlsFiles};
 
@@ -23,6 +24,7 @@ pub(crate) struct Settings {
     pub(crate) general: General,
     pub(crate) listeners: Vec<Listener>,
     pub(crate) dependencies: Vec<Dependency>,
+    pub(crate) collector: Option<Collector>,
 }
 
 /// The keys at the top of the file.
@@ -33,10 +35,39 @@ pub(crate) struct General {
     pub(crate) admin_token: Option<Secret>,
     pub(crate) admin_token_file: Option<PathBuf>,
     pub(crate) access_log: AccessLog,
+    pub(crate) event_log: EventLog,
+    pub(crate) traces: Option<Traces>,
     /// The store of durable runs that the admin page lists.
     pub(crate) runs: Option<String>,
     pub(crate) workers: Option<u16>,
+    /// Reloads when the file, or one that it names, changes.
+    pub(crate) watch: bool,
     pub(crate) limits: Limits,
+}
+
+/// Where spans are sent, and which.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Traces {
+    pub(crate) endpoint: UpstreamUrl,
+    #[serde(default = "Traces::default_service")]
+    pub(crate) service: String,
+    #[serde(default = "Traces::default_sample")]
+    pub(crate) sample: f64,
+    #[serde(default)]
+    pub(crate) headers: BTreeMap<String, Secret>,
+    #[serde(default)]
+    pub(crate) resource: BTreeMap<String, String>,
+    pub(crate) tls: Option<ClientTlsFiles>,
+}
+
+/// [`Traces`], checked and ready to use.
+#[derive(Debug)]
+pub(crate) struct Collector {
+    pub(crate) dependency: Dependency,
+    pub(crate) headers: http::HeaderMap,
+    pub(crate) resource: BTreeMap<String, String>,
+    pub(crate) sample: f64,
 }
 
 /// Text that is never printed.
@@ -63,6 +94,9 @@ pub(crate) struct Limits {
     pub(crate) tunnel_timeout: Duration,
     #[serde(with = "format::duration")]
     pub(crate) drain_timeout: Duration,
+    /// How long the proxy serves on, after it is told to stop and before it drains.
+    #[serde(with = "format::duration")]
+    pub(crate) drain_delay: Duration,
 }
 
 #[derive(Debug)]
@@ -126,11 +160,8 @@ impl Settings {
     /// One listener before one dependency, with every default.
     pub(crate) fn simple(listen: Address, upstreams: Vec<UpstreamUrl>) -> Result<Self, String> {
         const NAME: &str = "upstream";
-        let transport = Transport {
-            upstreams,
-            ..Transport::default()
-        };
-        transport
+        let dependency = Dependency::simple(NAME, upstreams, None, "".as_ref())?;
+        (dependency.transport)
             .check_upstreams()
             .map_err(|why| format!("--upstream: {why}"))?;
         let listener = Listener {
@@ -150,16 +181,11 @@ impl Settings {
                 policy: Policy::default(),
             }],
         };
-        let dependency = Dependency {
-            name: NAME.to_owned(),
-            tls: ClientTls::load(&transport.upstreams, None, "".as_ref())?,
-            transport,
-            policy: Policy::default(),
-        };
         Ok(Self {
             general: General::default(),
             listeners: vec![listener],
             dependencies: vec![dependency],
+            collector: None,
         })
     }
 
@@ -173,6 +199,38 @@ impl Settings {
         check_free(address, &taken).map_err(|why| format!("--admin: {why}"))?;
         self.general.admin = Some(address);
         Ok(())
+    }
+}
+
+impl Dependency {
+    /// One with every default. `folder` is where the relative paths in `tls` start.
+    pub(super) fn simple(
+        name: &str,
+        upstreams: Vec<UpstreamUrl>,
+        tls: Option<ClientTlsFiles>,
+        folder: &Path,
+    ) -> Result<Self, String> {
+        let transport = Transport {
+            upstreams,
+            tls,
+            ..Transport::default()
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            tls: ClientTls::load(&transport.upstreams, transport.tls.as_ref(), folder)?,
+            transport,
+            policy: Policy::default(),
+        })
+    }
+}
+
+impl Traces {
+    fn default_service() -> String {
+        "restraint".to_owned()
+    }
+
+    fn default_sample() -> f64 {
+        1.0
     }
 }
 
@@ -215,6 +273,7 @@ impl Default for Limits {
             stall_timeout: Duration::from_secs(60),
             tunnel_timeout: Duration::from_hours(1),
             drain_timeout: Duration::from_secs(30),
+            drain_delay: Duration::ZERO,
         }
     }
 }

@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 const MAX_FILE_SIZE: u64 = 4 << 20;
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, with any kind of line ending.
-pub(super) fn read_text(path: &Path) -> io::Result<String> {
+pub(super) fn read(path: &Path) -> io::Result<String> {
     let decoder = DecodeReaderBytesBuilder::new()
         .strip_bom(true)
         .build(File::open(path)?);

@@ -11,7 +11,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 
 use super::address::UpstreamUrl;
-use super::text::read_text;
+use super::sources::read_text;
 
 const H2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";

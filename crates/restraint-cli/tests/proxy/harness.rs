@@ -63,7 +63,7 @@ pub(crate) struct Proxy {
     pub(crate) child: Child,
     pub(crate) listeners: Vec<SocketAddr>,
     pub(crate) stdout: Lines,
-    stderr: Lines,
+    pub(crate) stderr: Lines,
     file: PathBuf,
     _folder: TempDir,
 }
@@ -107,8 +107,9 @@ impl Proxy {
     }
 
     pub(crate) async fn listener(&self, nth: usize) -> SocketAddr {
-        let address = self.logged("proxy listening on ", nth).await;
-        address.parse().unwrap()
+        let rest = self.logged("proxy listening on ", nth).await;
+        // The event may be in JSON.
+        rest.trim_end_matches("\"}").parse().unwrap()
     }
 
     pub(crate) fn address(&self) -> SocketAddr {

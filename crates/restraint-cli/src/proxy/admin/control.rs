@@ -10,15 +10,18 @@ use restraint::{BreakerMode, Priority};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
+use tokio::time::Instant;
 
 use super::context::Admin;
 use super::error::AdminError;
+use super::journal::{Change, Setting};
 use crate::proxy::message::fields;
 use crate::proxy::upstream::Backend;
 use crate::settings::{Secret, TOKEN_VARIABLE, UpstreamUrl};
 
 const MAX_BODY_SIZE: usize = 16 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_NOTE_LEN: usize = 200;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +30,8 @@ struct BreakerChange {
     /// Unset, all of them.
     upstream: Option<UpstreamUrl>,
     mode: BreakerMode,
+    by: Option<String>,
+    reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -34,6 +39,8 @@ struct BreakerChange {
 struct SheddingChange {
     dependency: String,
     below: Priority,
+    by: Option<String>,
+    reason: Option<String>,
 }
 
 pub(super) async fn set_shedding(
@@ -41,7 +48,13 @@ pub(super) async fn set_shedding(
     request: Request<Incoming>,
 ) -> Result<(), AdminError> {
     authorize(admin, &request)?;
-    let SheddingChange { dependency, below } = read_json(request).await?;
+    let SheddingChange {
+        dependency,
+        below,
+        by,
+        reason,
+    } = read_json(request).await?;
+    let (by, reason) = (note("by", by)?, note("reason", reason)?);
     let backend = find_backend(admin, &dependency)?;
     if backend
         .stacks()
@@ -52,7 +65,15 @@ pub(super) async fn set_shedding(
     for stack in backend.stacks() {
         stack.dependency.shed_below(below);
     }
-    tracing::warn!(dependency, %below, "an operator set what is shed");
+    tracing::warn!(dependency, %below, by, reason, "an operator set what is shed");
+    admin.status.journal.add(Change {
+        at: Instant::now(),
+        dependency,
+        upstream: None,
+        setting: Setting::Below(below),
+        by,
+        reason,
+    });
     Ok(())
 }
 
@@ -65,7 +86,10 @@ pub(super) async fn set_breaker_mode(
         dependency,
         upstream,
         mode,
+        by,
+        reason,
     } = read_json(request).await?;
+    let (by, reason) = (note("by", by)?, note("reason", reason)?);
     let breakers: Vec<_> = find_backend(admin, &dependency)?
         .stacks()
         .flat_map(|stack| &stack.upstreams)
@@ -88,8 +112,27 @@ pub(super) async fn set_breaker_mode(
         breaker.set_breaker_mode(mode);
     }
     let upstream = upstream.map(String::from);
-    tracing::warn!(dependency, upstream, %mode, "an operator set a breaker");
+    tracing::warn!(dependency, upstream, %mode, by, reason, "an operator set a breaker");
+    admin.status.journal.add(Change {
+        at: Instant::now(),
+        dependency,
+        upstream,
+        setting: Setting::Mode(mode),
+        by,
+        reason,
+    });
     Ok(())
+}
+
+/// What an operator says of a change. A blank is the same as nothing.
+fn note(key: &str, text: Option<String>) -> Result<Option<String>, AdminError> {
+    match text.as_deref().map(str::trim) {
+        None | Some("") => Ok(None),
+        Some(text) if text.chars().count() <= MAX_NOTE_LEN => Ok(Some(text.to_owned())),
+        Some(_) => Err(bad_body(format!(
+            "`{key}` has over {MAX_NOTE_LEN} characters"
+        ))),
+    }
 }
 
 fn authorize<B>(admin: &Admin, request: &Request<B>) -> Result<(), AdminError> {

@@ -1,6 +1,8 @@
 //! Metrics for Prometheus, taken from snapshots when they are asked for. So a request pays for no
 //! recorder, and a dependency that a reload removes leaves no series behind.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use http::StatusCode;
 use prometheus::{Counter, Gauge, Opts, Registry, Result, TextEncoder};
 use restraint::{BreakerState, Grounds, Stop};
@@ -9,6 +11,7 @@ use super::context::Admin;
 use super::error::AdminError;
 use super::state;
 use crate::proxy::log;
+use crate::proxy::telemetry::{RouteStats, SPANS};
 use crate::proxy::upstream::Backend;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -33,6 +36,9 @@ fn encode(admin: &Admin) -> Result<String> {
         scrape.add_dependency(backend)?;
         scrape.add_upstreams(backend)?;
     }
+    for route in RouteStats::all() {
+        scrape.add_route(&route)?;
+    }
     TextEncoder::new().encode_to_string(&scrape.registry.gather())
 }
 
@@ -49,8 +55,57 @@ impl Scrape {
         }
         let help = "Bytes of request bodies that are kept for retries";
         self.gauge("replay_bytes", help, &[], admin.replay_memory.used() as f64)?;
+        for (result, count) in [("exported", &SPANS.exported), ("dropped", &SPANS.dropped)] {
+            let help = "Spans, by whether the collector took them";
+            self.counter(
+                "spans_total",
+                help,
+                &[("result", result)],
+                count.load(Relaxed),
+            )?;
+        }
+        if let Some(count) = admin.runs.as_ref().and_then(|runs| runs.needing_person()) {
+            let help = "1 while the store of durable runs can be read";
+            self.gauge("runs_store_up", help, &[], count.is_ok().into())?;
+            if let Ok(count) = count {
+                let help = "Durable runs that need a person, up to 10,000";
+                self.gauge("runs_needing_person", help, &[], count as f64)?;
+            }
+        }
+        let help = "1 if the latest reload failed, so that older settings are in force";
+        self.gauge(
+            "last_reload_failed",
+            help,
+            &[],
+            reloads.error.is_some().into(),
+        )?;
         let help = "Log lines that were dropped because their reader was slow";
         self.counter("dropped_log_lines_total", help, &[], log::dropped_lines())
+    }
+
+    /// A route has series from its first request on, and those of gRPC from its first gRPC call.
+    fn add_route(&self, route: &RouteStats) -> Result<()> {
+        let Some(durations) = route.durations() else {
+            return Ok(());
+        };
+        let labels = route.name.labels();
+        let with = |more| [labels[0], labels[1], labels[2], more];
+        for (class, count) in route.by_status_class() {
+            let help = "Requests, by the class of their status";
+            self.counter("requests_total", help, &with(("status", class)), count)?;
+        }
+        if route.by_grpc_code().any(|(_, count)| count > 0) {
+            for (code, count) in route.by_grpc_code() {
+                let help = "gRPC calls, by the code that they ended with";
+                self.counter("grpc_responses_total", help, &with(("code", code)), count)?;
+            }
+        }
+        let counts = route.counts();
+        let help = "Requests that ended in a 5xx or its like in gRPC, or were cut";
+        self.counter("failed_requests_total", help, &labels, counts.failed)?;
+        let help = "Responses whose body broke off after it had begun";
+        self.counter("cut_streams_total", help, &labels, counts.cut)?;
+        self.registry.register(Box::new(durations.clone()))
     }
 
     fn add_dependency(&self, backend: &Backend) -> Result<()> {
@@ -74,6 +129,10 @@ impl Scrape {
         if let Some(tokens) = snapshot.budget_tokens {
             let help = "Retries that the budget would allow now";
             self.gauge("budget_tokens", help, labels, tokens)?;
+        }
+        if let Some(is_up) = state::is_fleet_store_up(backend) {
+            let help = "1 while the store of the fleet's retry budget answers";
+            self.gauge("fleet_store_up", help, labels, is_up.into())?;
         }
         let help = "0 nobody is paced, 1 the throttled callers, 2 all callers";
         self.gauge("pacing_state", help, labels, (snapshot.paced as u8).into())?;

@@ -13,9 +13,11 @@ use hyper::body::Incoming;
 
 use super::context::Admin;
 use super::error::AdminError;
+use super::monitor::MONITOR;
 use super::{control, metrics, page, state};
 use crate::proxy::message::fields;
 use crate::proxy::message::refusal::problem;
+use crate::proxy::sync::lock;
 
 pub(crate) async fn answer(admin: &Admin, request: Request<Incoming>) -> Response<Bytes> {
     let allowed_methods = if is_control(request.uri().path()) {
@@ -54,20 +56,19 @@ async fn route(admin: &Admin, request: Request<Incoming>) -> Result<Response<Byt
         let detail = "POST to /breaker or /shed, and GET anything else.";
         return Err(AdminError::new(StatusCode::METHOD_NOT_ALLOWED, detail));
     }
-    if path != "/healthz" && admin.is_on_loopback && !names_this_machine(&request) {
+    let is_probe = matches!(path, "/healthz" | "/readyz");
+    if !is_probe && admin.is_on_loopback && !names_this_machine(&request) {
         let detail = "Reach the admin socket by its IP address or as localhost.";
         return Err(AdminError::new(StatusCode::FORBIDDEN, detail));
     }
     match path {
         "/" => Ok(page_response()),
-        "/healthz" if admin.status.is_draining() => Err(AdminError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "The proxy is stopping.",
-        )),
-        "/healthz" => Ok(response("text/plain", "ok\n".into())),
+        "/healthz" => probe(admin.status.is_draining()),
+        "/readyz" => probe(admin.status.is_stopping()),
+        "/recent" => recent(admin, request.uri().query()),
         "/metrics" => Ok(response(metrics::CONTENT_TYPE, metrics::render(admin)?)),
         "/state" => Ok(json_response(&state::describe(admin))),
-        "/runs" => Ok(json_response(&state::runs(admin).await?)),
+        "/runs" => runs(admin).await,
         "/breaker" => {
             control::set_breaker_mode(admin, request).await?;
             Ok(json_response(&state::describe(admin)))
@@ -80,6 +81,37 @@ async fn route(admin: &Admin, request: Request<Incoming>) -> Result<Response<Byt
             StatusCode::NOT_FOUND,
             "There is no such page.",
         )),
+    }
+}
+
+fn probe(is_stopping: bool) -> Result<Response<Bytes>, AdminError> {
+    if is_stopping {
+        let detail = "The proxy is stopping.";
+        return Err(AdminError::new(StatusCode::SERVICE_UNAVAILABLE, detail));
+    }
+    Ok(response("text/plain", "ok\n".into()))
+}
+
+fn recent(admin: &Admin, query: Option<&str>) -> Result<Response<Bytes>, AdminError> {
+    let mut pairs = query.unwrap_or_default().split('&');
+    let after = pairs.find_map(|pair| pair.strip_prefix("after="));
+    let after = after.map_or(Ok(0), str::parse).map_err(|_| {
+        let detail = "`after` is a whole number of milliseconds since 1970.";
+        AdminError::new(StatusCode::BAD_REQUEST, detail)
+    })?;
+    let mut recent = lock(&MONITOR).describe(after);
+    recent["changes"] = serde_json::json!(admin.status.journal.all());
+    Ok(json_response(&recent))
+}
+
+async fn runs(admin: &Admin) -> Result<Response<Bytes>, AdminError> {
+    let Some(runs) = &admin.runs else {
+        let detail = "Set `runs` to the store of durable runs.";
+        return Err(AdminError::new(StatusCode::NOT_FOUND, detail));
+    };
+    match runs.list().await {
+        Ok(list) => Ok(json_response(&list)),
+        Err(why) => Err(AdminError::new(StatusCode::SERVICE_UNAVAILABLE, why)),
     }
 }
 

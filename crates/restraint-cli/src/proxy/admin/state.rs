@@ -1,18 +1,13 @@
-//! The proxy's state, and the durable runs beside it, as JSON.
+//! The proxy's state as JSON.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use http::StatusCode;
-use restraint::{AdmissionSnapshot, BreakerSnapshot, Grounds, Snapshot, Stop};
-use restraint_durable::{Filter, Store, StoreError};
+use restraint::{AdmissionSnapshot, BreakerSnapshot, BreakerState, Grounds, Snapshot, Stop};
 use serde_json::{Map, Value, json};
 
 use super::context::Admin;
-use super::error::AdminError;
-use crate::proxy::upstream::Backend;
-
-const RUNS_SHOWN: u32 = 100;
-const STORE_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::proxy::upstream::{Backend, Endpoint};
 
 pub(super) fn describe(admin: &Admin) -> Value {
     json!({
@@ -41,6 +36,15 @@ pub(super) fn total_admission(backend: &Backend) -> Option<AdmissionSnapshot> {
         })
 }
 
+/// `None` unless the dependency or one of its routes shares a budget with a fleet.
+pub(super) fn is_fleet_store_up(backend: &Backend) -> Option<bool> {
+    let dependencies = backend.stacks().map(|stack| &stack.dependency);
+    dependencies
+        .filter(|it| (it.policy().budget.as_ref()).is_some_and(|budget| budget.fleet.is_some()))
+        .map(|it| it.snapshot().budget_tokens.is_some())
+        .min()
+}
+
 fn describe_dependency(backend: &Backend) -> Value {
     let dependency = &backend.base.dependency;
     let snapshot = dependency.snapshot();
@@ -56,7 +60,7 @@ fn describe_dependency(backend: &Backend) -> Value {
             "attempts": snapshot.attempts,
             "succeeded": snapshot.succeeded,
             "latency": describe_latency(&snapshot),
-            "breaker": snapshot.breaker.map(describe_breaker),
+            "breaker": snapshot.breaker.map(|it| describe_breaker(it, route_circuits(backend, endpoint))),
         }));
     }
     let amplification =
@@ -90,12 +94,16 @@ fn describe_dependency(backend: &Backend) -> Value {
     })
 }
 
-fn describe_breaker(breaker: BreakerSnapshot) -> Value {
-    let routes: Map<String, Value> = breaker
-        .keys
-        .into_iter()
-        .map(|(route, state)| (route, json!(state)))
-        .collect();
+/// The state of each route's own circuit at one upstream.
+pub(super) fn route_circuits(backend: &Backend, at: &Endpoint) -> BTreeMap<String, BreakerState> {
+    (backend.stacks().flat_map(|stack| &stack.upstreams))
+        .filter(|(endpoint, _)| endpoint.url() == at.url())
+        .filter_map(|(_, upstream)| upstream.breaker().snapshot().breaker)
+        .flat_map(|breaker| breaker.keys)
+        .collect()
+}
+
+fn describe_breaker(breaker: BreakerSnapshot, routes: BTreeMap<String, BreakerState>) -> Value {
     let refusing = breaker.refusing.map(|refusing| {
         json!({
             "evidence": refusing.grounds,
@@ -111,27 +119,4 @@ fn describe_breaker(breaker: BreakerSnapshot) -> Value {
 fn describe_latency(snapshot: &Snapshot) -> Value {
     let millis = |time: Option<Duration>| time.map(|time| time.as_secs_f64() * 1e3);
     json!({ "median_ms": millis(snapshot.median), "p99_ms": millis(snapshot.p99) })
-}
-
-pub(super) async fn runs(admin: &Admin) -> Result<Value, AdminError> {
-    let Some((place, store)) = &admin.runs else {
-        let detail = "Set `runs` to the store of durable runs.";
-        return Err(AdminError::new(StatusCode::NOT_FOUND, detail));
-    };
-    let list = async {
-        let store = store
-            .get_or_try_init(|| Store::open_existing(place))
-            .await?;
-        let mut listing = store.scan(Filter::default().limit(RUNS_SHOWN)).await?;
-        let mut summaries = Vec::new();
-        while let Some(stored) = listing.next().await? {
-            summaries.push(crate::runs::json::summary(store, &stored));
-        }
-        Ok::<_, StoreError>(summaries.into())
-    };
-    let unavailable = |why: String| AdminError::new(StatusCode::SERVICE_UNAVAILABLE, why);
-    tokio::time::timeout(STORE_TIMEOUT, list)
-        .await
-        .map_err(|_| unavailable("The store did not answer in time.".into()))?
-        .map_err(|why| unavailable(why.to_string()))
 }

@@ -99,6 +99,15 @@ impl Body for ClientResponseBody {
                 Poll::Ready(None) | Poll::Pending => {}
             }
         }
+        match (&mut self.request.record, &polled) {
+            (Some(record), Poll::Ready(Some(Ok(frame)))) => {
+                if let Some(trailers) = frame.trailers_ref() {
+                    record.add_trailers(trailers);
+                }
+            }
+            (Some(record), Poll::Ready(Some(Err(_)))) => record.add_cut(),
+            _ => {}
+        }
         polled
     }
 

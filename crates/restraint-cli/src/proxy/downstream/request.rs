@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::Version;
+use http::{Response, Version};
 
 use super::state::ClientConnection;
 use crate::proxy::log::AccessEntry;
 use crate::proxy::message::correlation::Registration;
+use crate::proxy::telemetry::{RequestRecord, Scope};
 
 /// Dropping it ends the request, and writes its line of the access log.
 pub(super) struct ActiveRequest {
     pub(super) client: Arc<ClientConnection>,
     pub(super) access_entry: Option<Box<AccessEntry>>,
+    /// A request to the admin socket has none.
+    pub(super) record: Option<RequestRecord>,
     /// Keeps the id of the attempt that was answered valid while its response streams.
     pub(super) registration: Option<Arc<Registration>>,
     is_inbound: bool,
@@ -27,6 +30,7 @@ impl ActiveRequest {
         Self {
             client,
             access_entry: None,
+            record: None,
             registration: None,
             is_inbound: false,
             is_response_unread: false,
@@ -37,6 +41,32 @@ impl ActiveRequest {
     pub(super) fn log(&mut self, key: &'static str, text: &str) {
         if let Some(entry) = &mut self.access_entry {
             entry.add(key, text);
+        }
+    }
+
+    /// Returns the scope in which the request's call is to run.
+    pub(super) fn keep_record(&mut self, record: RequestRecord) -> Option<Arc<Scope>> {
+        let scope = self.record.insert(record).scope.clone()?;
+        if let Some(entry) = &mut self.access_entry {
+            entry.add_scope(&scope);
+        }
+        Some(scope)
+    }
+
+    /// Notes that the proxy answers for itself, because of an error of this RFC 9209 type.
+    pub(super) fn add_own_error(&mut self, error_type: &str) {
+        self.log("error", error_type);
+        if let Some(record) = &mut self.record {
+            record.add_own_error(error_type);
+        }
+    }
+
+    pub(super) fn add_response<B>(&mut self, response: &Response<B>) {
+        if let Some(entry) = &mut self.access_entry {
+            entry.add_response(response);
+        }
+        if let Some(record) = &mut self.record {
+            record.add_response(response);
         }
     }
 

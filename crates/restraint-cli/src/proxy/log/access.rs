@@ -8,8 +8,10 @@ use restraint::http::REPORT;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::json::json_line;
 use super::output;
 use crate::proxy::message::fields;
+use crate::proxy::telemetry::Scope;
 use crate::settings::AccessLog;
 
 /// Characters of a caller's text that are logged.
@@ -32,7 +34,7 @@ impl AccessEntry {
         let mut entry = Self {
             format,
             started: Instant::now(),
-            fields: Vec::with_capacity(12),
+            fields: Vec::with_capacity(14),
             status: CLIENT_LEFT,
             bytes: 0,
         };
@@ -50,6 +52,15 @@ impl AccessEntry {
         self.fields.push((key, text.into()));
     }
 
+    pub(crate) fn add_scope(&mut self, scope: &Scope) {
+        if !scope.route().route.is_empty() {
+            self.add("route", &scope.route().route);
+        }
+        if let Some(trace_id) = scope.trace_id() {
+            self.add("trace_id", &trace_id);
+        }
+    }
+
     pub(crate) fn add_response<B>(&mut self, response: &Response<B>) {
         self.status = response.status().as_u16();
         if let Some(report) = response.headers().get(REPORT) {
@@ -60,15 +71,6 @@ impl AccessEntry {
     /// Counts bytes of the response's body.
     pub(crate) fn add_bytes(&mut self, count: usize) {
         self.bytes += count as u64;
-    }
-
-    fn to_json(&self) -> String {
-        let members: Vec<String> = self
-            .fields
-            .iter()
-            .map(|(key, value)| format!("\"{key}\":{value}"))
-            .collect();
-        format!("{{{}}}\n", members.join(","))
     }
 
     fn to_text(&self) -> String {
@@ -99,7 +101,7 @@ impl Drop for AccessEntry {
             ("duration_ms", millis.into()),
         ]);
         let line = match self.format {
-            AccessLog::Json => self.to_json(),
+            AccessLog::Json => json_line(&self.fields),
             AccessLog::Text | AccessLog::Off => self.to_text(),
         };
         output::ACCESS.send(line.into_bytes());

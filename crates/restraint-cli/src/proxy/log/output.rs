@@ -12,6 +12,8 @@ use std::time::Duration;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
+use super::event::EventFormat;
+
 /// Lines that may wait for each stream. Any more are dropped, and counted.
 const MAX_WAITING_LINES: usize = 4096;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -76,8 +78,8 @@ impl Write for &Sink {
 /// Sends the library's warnings and the proxy's own events to standard error.
 pub(crate) fn start() {
     let lines = tracing_subscriber::fmt::layer()
-        .with_target(false)
         .with_ansi(io::stderr().is_terminal())
+        .event_format(EventFormat)
         .with_writer(|| &*EVENTS);
     // Nothing would read a span, and each costs time.
     let wanted = filter_fn(|site| site.is_event() && site.target().starts_with("restraint"))

@@ -1,6 +1,6 @@
 //! One dependency as it runs: its upstreams, and its layers under each policy that routes give it.
 
-use prometheus::{Histogram, HistogramOpts};
+use prometheus::Histogram;
 use restraint::balance::{Balancer, Upstream};
 use restraint::http::{Client, ReplayMemory, RequestBody};
 use restraint::policy::BreakerKey;
@@ -8,12 +8,8 @@ use restraint::{BoxError, BreakerLayer, Dependency, Policy};
 use restraint_fleet::FleetBudget;
 
 use super::endpoint::Endpoint;
+use crate::proxy::telemetry::duration_histogram;
 use crate::settings::{self, UpstreamUrl};
-
-/// The upper bounds of the histogram of call durations, in seconds.
-const DURATION_BUCKETS: [f64; 14] = [
-    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
-];
 
 pub(crate) struct Backend {
     pub(crate) name: String,
@@ -81,7 +77,7 @@ impl Backend {
         )?;
         let call_durations = match old {
             Some(old) => old.call_durations.clone(),
-            None => duration_histogram(name)?,
+            None => call_durations(name),
         };
         Ok(Self {
             name: name.clone(),
@@ -159,12 +155,9 @@ fn have_same_breaker(a: &Policy, b: &Policy) -> bool {
     a.breaker == b.breaker
 }
 
-fn duration_histogram(dependency: &str) -> prometheus::Result<Histogram> {
+fn call_durations(dependency: &str) -> Histogram {
     let help = "Time from a call's start to its response or failure";
-    let options = HistogramOpts::new("call_duration_seconds", help)
-        .const_label("dependency", dependency)
-        .buckets(DURATION_BUCKETS.to_vec());
-    Histogram::with_opts(options)
+    duration_histogram("call_duration_seconds", help, &[("dependency", dependency)])
 }
 
 impl PolicyStack {

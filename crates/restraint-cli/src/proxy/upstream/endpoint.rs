@@ -18,6 +18,7 @@ use super::http2::Http2Body;
 use super::pool::{Connection, Pool, RequiredVersion};
 use crate::proxy::message::refusal::Refusal;
 use crate::proxy::message::{correlation, fields, headers};
+use crate::proxy::telemetry::{AttemptRecord, UpstreamStats};
 use crate::settings::{self, Transport, UpstreamUrl};
 
 /// Connections that may close before one attempt is sent, until it counts as failed.
@@ -38,6 +39,7 @@ struct Inner {
     host: HeaderValue,
     preserves_host: bool,
     pool: Arc<Pool>,
+    stats: UpstreamStats,
 }
 
 /// A request extension that asks for [`ServedBy`] on the response.
@@ -58,6 +60,7 @@ impl Endpoint {
             host: host.expect("an authority is printable ASCII"),
             preserves_host: dependency.transport.preserve_host.unwrap_or(!url.is_tls),
             pool: Pool::start(url, dependency),
+            stats: UpstreamStats::new(url),
         };
         Self {
             inner: Arc::new(inner),
@@ -66,6 +69,10 @@ impl Endpoint {
 
     pub(crate) fn url(&self) -> &UpstreamUrl {
         &self.inner.url
+    }
+
+    pub(crate) fn stats(&self) -> &UpstreamStats {
+        &self.inner.stats
     }
 
     /// Whether its connections can outlast a reload. With TLS, the files may have changed.
@@ -94,7 +101,10 @@ impl Service<Request<RequestBody>> for Endpoint {
         let reports_served_by = request.extensions().get::<ReportServedBy>().is_some();
         let is_upgrade = request.headers().contains_key(UPGRADE);
         Box::pin(async move {
-            let mut response = inner.send(request, is_upgrade).await?;
+            let record = AttemptRecord::start(&inner.stats, &mut request);
+            let result = inner.send(request, is_upgrade).await;
+            record.finish(&result);
+            let mut response = result?;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS && !is_upgrade {
                 let why = "the upstream switched protocols unasked";
                 return Err(Error::new(Class::Unknown, why).into());

@@ -9,5 +9,5 @@ mod pool;
 mod resolve;
 
 pub(crate) use backend::{Backend, Clients};
-pub(crate) use endpoint::{ReportServedBy, ServedBy, UpstreamBody};
+pub(crate) use endpoint::{Endpoint, ReportServedBy, ServedBy, UpstreamBody};
 pub(crate) use failure::Failure;

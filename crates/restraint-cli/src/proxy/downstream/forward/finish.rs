@@ -19,7 +19,7 @@ pub(super) fn refuse_unsent(
     is_grpc: bool,
     active: &mut ActiveRequest,
 ) -> Response<RelayedBody> {
-    active.log("error", refusal.error_type);
+    active.add_own_error(refusal.error_type);
     let report = refusal.unsent_report(CallHeader::from_headers(request_headers).nonce);
     refusal.to_response(is_grpc, Some(report)).map(own_body)
 }
@@ -45,12 +45,12 @@ pub(super) fn explain(
     match failure.unwrap_or(Failure::TIMEOUT) {
         Failure::Upstream(error_type) => {
             refusal::mark_as_own(response.headers_mut(), error_type);
-            active.log("error", error_type);
+            active.add_own_error(error_type);
         }
         Failure::Client(refusal) => {
             let report = response.headers_mut().remove(REPORT);
             *response = refusal.to_response(is_grpc, report).map(own_body);
-            active.log("error", refusal.error_type);
+            active.add_own_error(refusal.error_type);
         }
     }
 }
@@ -80,9 +80,7 @@ pub(super) fn hand_to_client(
             .headers_mut()
             .insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    if let Some(entry) = &mut active.access_entry {
-        entry.add_response(&response);
-    }
+    active.add_response(&response);
     response.map(|body| ClientResponseBody {
         body,
         request: active,

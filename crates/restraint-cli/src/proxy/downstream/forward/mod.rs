@@ -6,6 +6,7 @@ mod finish;
 mod route;
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 
 use http::{Request, Response};
@@ -17,6 +18,7 @@ use super::state::ClientConnection;
 use crate::proxy::admin;
 use crate::proxy::message::fields;
 use crate::proxy::routes::{Listener, Role};
+use crate::proxy::telemetry::Scope;
 use crate::settings::Limits;
 
 pub(super) async fn handle(
@@ -41,7 +43,10 @@ async fn forward(
     active: &mut ActiveRequest,
 ) -> Response<RelayedBody> {
     let is_grpc = fields::is_grpc(&request);
-    let routed = match route::route(listener, &mut request, active) {
+    let routed = route::route(listener, &mut request, active);
+    let recorder = (routed.as_ref()).map_or(&listener.recorder, |it| &it.route.recorder);
+    let scope = active.keep_record(recorder.start(&mut request, is_grpc));
+    let routed = match routed {
         Ok(routed) => routed,
         Err(refusal) => return finish::refuse_unsent(refusal, request.headers(), is_grpc, active),
     };
@@ -50,8 +55,8 @@ async fn forward(
     let stall_timeout = (!is_stream).then_some(limits.stall_timeout);
     let request = request.map(|body| ClientRequestBody::new(body, stall_timeout));
 
-    let (mut response, failure) =
-        call::call(&listener.server, routed.route, request, is_grpc).await;
+    let calling = pin!(call::call(&listener.server, routed.route, request, is_grpc));
+    let (mut response, failure) = Scope::around(scope, calling).await;
     finish::explain(&mut response, failure, is_grpc, active);
     if let Some(upgrade) = routed.upgrade {
         finish::keep_upgrade_if_agreed(upgrade, &mut response, active);

@@ -1,0 +1,64 @@
+//! gRPC's status codes.
+
+use http::HeaderMap;
+
+const NAMES: [&str; GrpcCode::COUNT] = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+];
+
+#[derive(Clone, Copy)]
+pub(super) struct GrpcCode(usize);
+
+impl GrpcCode {
+    pub(super) const COUNT: usize = 17;
+    pub(super) const CANCELLED: Self = Self(1);
+    pub(super) const UNKNOWN: Self = Self(2);
+
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT).map(Self)
+    }
+
+    /// The code in a response's trailers, or in the headers of one that has nothing else.
+    pub(super) fn of(fields: &HeaderMap) -> Option<Self> {
+        let text = fields.get("grpc-status")?.to_str().unwrap_or_default();
+        let known = text.parse().ok().filter(|code| *code < Self::COUNT);
+        Some(known.map_or(Self::UNKNOWN, Self))
+    }
+
+    pub(super) fn index(self) -> usize {
+        self.0
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        NAMES[self.0]
+    }
+
+    /// Whether it is gRPC's counterpart of a 5xx.
+    pub(super) fn is_server_error(self) -> bool {
+        matches!(
+            self.name(),
+            "UNKNOWN"
+                | "DEADLINE_EXCEEDED"
+                | "UNIMPLEMENTED"
+                | "INTERNAL"
+                | "UNAVAILABLE"
+                | "DATA_LOSS"
+        )
+    }
+}

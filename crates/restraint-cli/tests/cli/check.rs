@@ -1,0 +1,166 @@
+//! `restraint check`: warnings, JSON and variables.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// A sidecar around an application, with nothing to warn of.
+const WISE: &str = "\
+[[listener]]
+listen = '0.0.0.0:8080'
+dependency = 'app'
+[[listener]]
+listen = '127.0.0.1:8081'
+dependency = 'stock'
+trusted = true # outbound
+[dependency.app]
+upstreams = ['http://127.0.0.1:3000']
+trusted = true # application
+[dependency.stock]
+upstreams = ['http://stock:8080']
+deadline = '2s'
+";
+
+/// The exit code, standard output and standard error.
+fn check(settings: &str, flags: &[&str]) -> (i32, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("proxy.toml"), settings).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_restraint"))
+        .args(["check", "proxy.toml"])
+        .args(flags)
+        .envs([("ADMIN_TOKEN", "hunter2\n"), ("STOCK", "stock.internal")])
+        .env_remove("UNSET")
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (
+        output.status.code().unwrap(),
+        text(output.stdout),
+        text(output.stderr),
+    )
+}
+
+fn json(settings: &str) -> Value {
+    check(settings, &["--json"]).1.parse().unwrap()
+}
+
+#[test]
+fn each_unwise_setting_gets_one_warning_with_its_place_and_a_remedy() {
+    let with = |more: &str| format!("{WISE}{more}");
+    let route = "[[listener.route]]\npath = '/a'";
+    for (settings, code, place) in [
+        (
+            with(&format!("attempt_timeout = '5s'\n{route}")),
+            "attempt-timeout",
+            "dependency \"stock\"",
+        ),
+        (
+            with(&format!("{route}\nattempt_timeout = '2s'")),
+            "attempt-timeout",
+            "route \"/a\"",
+        ),
+        (
+            with("no_effect_statuses = [503, 500]"),
+            "unsafe-status",
+            "stock",
+        ),
+        (
+            with("[dependency.old]\nupstreams = ['http://old']"),
+            "unused-dependency",
+            "old",
+        ),
+        (
+            WISE.replace("trusted = true # outbound", ""),
+            "untrusted-pair",
+            "127.0.0.1:8081",
+        ),
+        (
+            WISE.replace("trusted = true # application", ""),
+            "untrusted-pair",
+            "app",
+        ),
+        (
+            with(&format!("{route}\n[[listener.route]]\npath = '/a/b'")),
+            "unreachable-route",
+            "/a/b",
+        ),
+        (
+            format!("admin_token = '$ADMIN_TOKEN'\n{WISE}"),
+            "unexpanded-token",
+            "admin_token",
+        ),
+    ] {
+        let warnings = json(&settings)["warnings"].take();
+        let [warning] = &warnings.as_array().unwrap()[..] else {
+            panic!("{warnings} for {settings}");
+        };
+        assert_eq!(warning["code"], code);
+        assert!(
+            warning["place"].as_str().unwrap().contains(place),
+            "{warning}"
+        );
+        let (exit, _, stderr) = check(&settings, &[]);
+        assert!(
+            stderr.starts_with("warning: ") && stderr.contains(warning["remedy"].as_str().unwrap())
+        );
+        assert_eq!((exit, check(&settings, &["--deny-warnings"]).0), (0, 1));
+    }
+}
+
+#[test]
+fn wise_settings_get_no_warning() {
+    let only_outbound = WISE
+        .replace("0.0.0.0", "127.0.0.1")
+        .replace("127.0.0.1:3000", "bank");
+    let two_public = WISE.replace("127.0.0.1:8081", "0.0.0.0:8081");
+    for settings in [
+        WISE.to_owned(),
+        format!("{WISE}attempt_timeout = '1s'\nno_effect_statuses = [429, 503]"),
+        format!(
+            "{WISE}[[listener.route]]\npath = '/a/b'\n[[listener.route]]\npath = '/a'\n\
+             methods = ['GET']\n[[listener.route]]\npath = '/a'\n[[listener.route]]\npath = '/ab'"
+        ),
+        only_outbound.replace("trusted = true", ""),
+        two_public.replace("trusted = true", ""),
+    ] {
+        let (exit, _, stderr) = check(&settings, &["--deny-warnings"]);
+        assert_eq!((exit, &*stderr), (0, ""), "{settings}");
+    }
+}
+
+#[test]
+fn json_has_the_settings_and_worst_cases_or_else_the_mistake() {
+    let good = json(WISE);
+    assert_eq!(good["ok"], true);
+    assert_eq!(good["settings"]["dependency"]["stock"]["attempts"], 3);
+    assert_eq!(good["routes"][1]["worst_case"]["limit_ms"], 2000.0);
+    let (exit, stdout, _) = check(&format!("{WISE}atempts = 2"), &["--json"]);
+    let bad: Value = stdout.parse().unwrap();
+    assert!(
+        exit == 1 && bad["ok"] == false && bad["error"]["line"] == 14,
+        "{bad}"
+    );
+}
+
+#[test]
+fn variables_are_expanded_and_a_token_is_never_printed() {
+    let settings = format!("admin_token = '${{ADMIN_TOKEN}}'\nruns = 'pg://$${{a}}'\n{WISE}")
+        .replace("stock:8080", "${STOCK}:${UNSET:-80}");
+    let (exit, stdout, stderr) = check(&settings, &[]);
+    assert_eq!((exit, &*stderr), (0, ""));
+    assert!(stdout.contains("http://stock.internal:80") && stdout.contains("pg://$${a}"));
+    assert_eq!(check(&stdout, &[]).1, stdout);
+    assert!(!format!("{stdout}{}", json(&settings)).contains("hunter2"));
+    for (line, part) in [
+        (
+            "admin_token = '${UNSET}'",
+            "line 1: `admin_token`: the variable UNSET is not set",
+        ),
+        ("admin_token = ${ADMIN_TOKEN}", "only inside a string"),
+        ("admin_token = '${ADMIN_TOKEN'", "write $${"),
+    ] {
+        let (exit, _, stderr) = check(&format!("{line}\n{WISE}"), &[]);
+        assert!(exit == 1 && stderr.contains(part), "{stderr}");
+    }
+}
