@@ -21,6 +21,9 @@ mod manual {
     #[doc = include_str!("../docs/guides/meshes.md")]
     struct Meshes;
 
+    #[doc = include_str!("../docs/guides/reloading.md")]
+    struct Reloading;
+
     #[doc = include_str!("../docs/guides/retries.md")]
     struct Retries;
 

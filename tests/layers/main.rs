@@ -15,6 +15,7 @@ mod headers;
 mod hedging;
 mod hints;
 mod overload_guard;
+mod reload;
 mod retry;
 mod server;
 mod telemetry;

@@ -7,6 +7,7 @@
 
 mod busy;
 mod guard;
+mod limits;
 mod queue;
 mod rate;
 #[cfg(all(test, not(restraint_loom)))]
@@ -19,12 +20,13 @@ use std::time::Duration;
 pub use busy::{BusyRuntime, Entry, Lateness};
 use guard::Guard;
 pub use guard::{Change, Exit, Fate, Grounds};
+use limits::Limits;
 pub use queue::Place;
 use queue::{Queue, Waiter};
 use rate::Rate;
 pub use types::{Arrival, Grant, Load, Rank, Turn, Usage};
 
-use crate::policy::{AdmissionPolicy, Limit};
+use crate::policy::AdmissionPolicy;
 use crate::sync::atomic::{
     AtomicBool, AtomicU8, AtomicU32, AtomicU64,
     Ordering::{AcqRel, Acquire, Relaxed},
@@ -35,8 +37,6 @@ use crate::{Moment, Priority};
 const SOMEONE_WAITS: u64 = 1 << 63;
 const GUARD_IS_ALERT: u64 = 1 << 62;
 const NO_RANK: u8 = u8::MAX;
-/// The most that an adaptive limit lets in.
-const ADAPTIVE_CEILING: u32 = 100_000;
 
 /// Decides which work starts now, which waits and which is refused.
 #[derive(Debug)]
@@ -45,17 +45,17 @@ pub struct Admission {
     lowest_priority: AtomicU8,
     /// The rank for which, without a tenant, the full queue had no room when it was last touched.
     crowded_out: AtomicU8,
-    limit: u32,
+    limits: Limits,
     /// 0 while the guard has no limit.
     guard_limit: AtomicU32,
     has_change: AtomicBool,
     busy_runtime: BusyRuntime,
-    policy: AdmissionPolicy,
     inner: Mutex<Inner>,
 }
 
 #[derive(Debug)]
 struct Inner {
+    policy: AdmissionPolicy,
     queue: Queue,
     rate: Option<Rate>,
     guard: Option<Guard>,
@@ -95,36 +95,54 @@ impl Inner {
 impl Admission {
     /// Limits with nothing in flight.
     pub fn new(policy: &AdmissionPolicy) -> Self {
-        let (limit, is_adaptive) = match policy.limit {
-            Limit::Fixed(limit) => (limit, false),
-            Limit::Adaptive => (ADAPTIVE_CEILING, true),
-        };
-        let guard = (policy.guard || is_adaptive).then(|| Guard::new(is_adaptive));
-        let rate = policy.rate.as_ref().map(Rate::new);
+        let limits = Limits::default();
+        limits.set(policy);
         Self {
-            state: AtomicU64::new(if is_adaptive { GUARD_IS_ALERT } else { 0 }),
+            state: AtomicU64::new(if policy.is_adaptive() {
+                GUARD_IS_ALERT
+            } else {
+                0
+            }),
             lowest_priority: AtomicU8::new(Priority::Sheddable as u8),
             crowded_out: AtomicU8::new(NO_RANK),
-            limit,
+            limits,
             guard_limit: AtomicU32::new(0),
             has_change: AtomicBool::new(false),
             busy_runtime: BusyRuntime::default(),
-            policy: policy.clone(),
             inner: Mutex::new(Inner {
+                policy: policy.clone(),
                 queue: Queue::default(),
-                rate,
-                guard,
+                rate: policy.rate.as_ref().map(Rate::new),
+                guard: guard_for(policy),
                 timekeeper: None,
                 pause_keeper: None,
             }),
         }
     }
 
+    /// Changes the settings. What is in flight counts against the new limit, and waiters keep
+    /// their places, even in a queue that has become too short for them.
+    pub fn reconfigure(&self, policy: &AdmissionPolicy, now: Moment) {
+        self.locked(now, |inner, _| {
+            let old = std::mem::replace(&mut inner.policy, policy.clone());
+            self.limits.set(policy);
+            if old.rate != policy.rate {
+                inner.rate = policy.rate.as_ref().map(Rate::new);
+                inner.timekeeper = None;
+            }
+            if (old.guard, old.is_adaptive()) != (policy.guard, policy.is_adaptive()) {
+                inner.guard = guard_for(policy);
+                self.state.fetch_and(!GUARD_IS_ALERT, AcqRel);
+                self.guard_limit.store(0, Relaxed);
+            }
+        });
+    }
+
     /// Takes a permit if that needs no lock. If not, [`arrive`](Self::arrive) decides.
     #[inline]
     pub fn try_admit(&self, rank: Rank) -> bool {
-        let limit = u64::from(self.limit);
-        self.policy.rate.is_none()
+        let limit = u64::from(self.limits.limit());
+        !self.limits.has_rate()
             && self.accepts(rank)
             && self
                 .state
@@ -139,10 +157,10 @@ impl Admission {
             return true;
         }
         // A rate changes with time alone, and the guard treats each kind differently.
-        if self.policy.rate.is_some() || self.is_guard_alert() {
+        if self.limits.has_rate() || self.is_guard_alert() {
             return false;
         }
-        if self.policy.queue > 0 {
+        if self.limits.has_queue() {
             return self.crowded_out.load(Relaxed) == rank.code() && !has_tenant();
         }
         u64::from(self.state.load(Acquire) as u32) >= self.ceiling_for(rank)
@@ -156,7 +174,8 @@ impl Admission {
 
     /// Whether the overload guard would learn from an attempt with this fate.
     pub fn guard_wants(&self, fate: Fate) -> bool {
-        fate != Fate::Other && (self.is_guard_alert() || (fate.is_miss() && self.policy.guard))
+        fate != Fate::Other
+            && (self.is_guard_alert() || (fate.is_miss() && self.limits.has_guard()))
     }
 
     /// Admits, queues or refuses work. `waker` is woken when a waiter should poll.
@@ -192,7 +211,7 @@ impl Admission {
                 return Turn::Shed;
             }
             let lane = inner.queue.lane(rank, tenant, is_limited);
-            if inner.queue.len() >= self.policy.queue as usize {
+            if inner.queue.len() >= inner.policy.queue as usize {
                 match inner.queue.victim_for(lane) {
                     Some(victim) => woken.extend(inner.queue.decide(victim, Turn::Shed, now)),
                     None => {
@@ -281,7 +300,7 @@ impl Admission {
 
     /// The part of the overload guard that watches the runtime, if the guard is on.
     pub fn busy_runtime(&self) -> Option<&BusyRuntime> {
-        self.policy.guard.then_some(&self.busy_runtime)
+        self.limits.has_guard().then_some(&self.busy_runtime)
     }
 
     /// Ends a grant, tells the guard how its attempt went, and serves the queue. It may come
@@ -329,10 +348,9 @@ impl Admission {
         Load {
             in_flight: state as u32,
             queued,
-            limit: match self.policy.limit {
-                Limit::Adaptive => guard_limit.unwrap_or(self.limit),
-                Limit::Fixed(limit) => limit,
-            },
+            limit: guard_limit
+                .filter(|_| self.limits.is_adaptive())
+                .unwrap_or(self.limits.limit()),
             guard_limit,
         }
     }
@@ -415,7 +433,7 @@ impl Admission {
     }
 
     fn guard_has_room(&self, inner: &mut Inner, rank: Rank, now: Moment) -> bool {
-        let reserve = |limit| self.reserve_for(rank, limit);
+        let reserve = |limit| reserve_for(&inner.policy, rank, limit);
         let guard = inner.guard.as_mut();
         guard.is_none_or(|guard| guard.has_room(reserve, now))
     }
@@ -433,21 +451,32 @@ impl Admission {
     }
 
     fn next_start(&self, inner: &Inner, rank: Rank) -> Moment {
-        match (&inner.rate, &self.policy.rate) {
-            (Some(rate), Some(policy)) => rate.next_start(self.reserve_for(rank, policy.burst)),
+        match (&inner.rate, &inner.policy.rate) {
+            (Some(rate), Some(policy)) => {
+                rate.next_start(reserve_for(&inner.policy, rank, policy.burst))
+            }
             _ => Moment::ZERO,
         }
     }
 
+    #[inline]
     fn ceiling_for(&self, rank: Rank) -> u64 {
-        u64::from(self.limit) + u64::from(self.reserve_for(rank, self.limit))
-    }
-
-    /// How far work of this rank may go beyond `limit`.
-    fn reserve_for(&self, rank: Rank, limit: u32) -> u32 {
-        match rank.priority() {
-            Priority::Critical => self.policy.reserve.unwrap_or(limit.div_ceil(10)),
+        let reserve = match rank.priority() {
+            Priority::Critical => self.limits.reserve(),
             _ => 0,
-        }
+        };
+        u64::from(self.limits.limit()) + u64::from(reserve)
+    }
+}
+
+fn guard_for(policy: &AdmissionPolicy) -> Option<Guard> {
+    (policy.guard || policy.is_adaptive()).then(|| Guard::new(policy.is_adaptive()))
+}
+
+/// How far work of this rank may go beyond `limit`.
+fn reserve_for(policy: &AdmissionPolicy, rank: Rank, limit: u32) -> u32 {
+    match rank.priority() {
+        Priority::Critical => policy.reserve_over(limit),
+        _ => 0,
     }
 }

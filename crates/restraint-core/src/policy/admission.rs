@@ -108,6 +108,15 @@ settings! {
 }
 
 impl AdmissionPolicy {
+    pub(crate) fn is_adaptive(&self) -> bool {
+        self.limit == Limit::Adaptive
+    }
+
+    /// How far critical work may go beyond `limit`.
+    pub(crate) fn reserve_over(&self, limit: u32) -> u32 {
+        self.reserve.unwrap_or(limit.div_ceil(10))
+    }
+
     pub(super) fn validate(&self) -> Result<(), InvalidPolicy> {
         ensure(
             self.limit != Limit::Fixed(0),

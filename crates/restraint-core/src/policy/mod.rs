@@ -13,7 +13,9 @@ mod budget;
 #[cfg(feature = "serde")]
 pub mod format;
 mod invalid;
+mod overlay;
 mod retry;
+mod table;
 
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ pub use breaker::{BreakerKey, BreakerPolicy, WhenOpen};
 pub use budget::{BudgetPolicy, TenantPolicy};
 pub use invalid::InvalidPolicy;
 use invalid::{ensure, positive};
+pub use overlay::Overlay;
 pub use retry::{Backoff, Hedge, Hint, Ownership, PacingPolicy};
 
 settings! {
@@ -74,6 +77,7 @@ settings! {
         #[format = "format::bytes"]
         replay_memory: usize = 64 << 20,
         /// The delays between attempts.
+        #[format = "format::table"]
         backoff: Backoff = Backoff::default(),
         /// The share of traffic that may be retries. On by default.
         #[format = "format::switch"]
@@ -94,6 +98,15 @@ settings! {
 }
 
 impl Policy {
+    /// These settings, which were made from `before`, once that has become `after`. A key keeps
+    /// its value if that differs from the one in `before`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn following(mut self, before: &Self, after: &Self) -> Self {
+        table::Table::follow(&mut self, before, after);
+        self
+    }
+
     /// Checks every value, and names the key of the first that is out of range.
     pub fn validate(&self) -> Result<(), InvalidPolicy> {
         positive("deadline", self.deadline)?;

@@ -1,13 +1,15 @@
 /// Declares a table of settings once: its fields, their defaults, a setter for each, and serde.
 ///
 /// `=> into` makes a setter convert, so that an optional setting takes a bare value or `None`.
+/// A field whose format is `format::table` or `format::switch` is a table of its own, which an
+/// overlay changes key by key.
 macro_rules! settings {
     (
         $(#[$meta:meta])*
         pub struct $name:ident {
             $(
                 $(#[doc = $doc:literal])+
-                $(#[format = $format:literal])?
+                $(#[format = $format:tt])?
                 $(#[shown_as = $mask:literal])?
                 $field:ident: $type:ty = $default:expr $(=> $setter:ident)?,
             )+
@@ -43,6 +45,26 @@ macro_rules! settings {
             }
         }
 
+        impl crate::policy::table::Table for $name {
+            fn follow(&mut self, before: &Self, after: &Self) {
+                $(settings!(@follow self.$field, before.$field, after.$field $(, $format)?);)+
+            }
+
+            #[cfg(feature = "serde")]
+            fn read_key<'de, A: serde::de::MapAccess<'de>>(
+                key: &str,
+                map: &mut A,
+            ) -> Result<crate::policy::table::Edit<Self>, A::Error> {
+                match key {
+                    $(stringify!($field) => {
+                        let edit = settings!(@read map, $type $(, $format)?);
+                        Ok(Box::new(move |table| edit(&mut table.$field)))
+                    })+
+                    _ => Err(serde::de::Error::unknown_field(key, &[$(stringify!($field)),+])),
+                }
+            }
+        }
+
         impl $name {
             $(
                 $(#[doc = $doc])+
@@ -54,6 +76,27 @@ macro_rules! settings {
             )+
         }
     };
+    (@follow $own:expr, $before:expr, $after:expr, "format::table") => {
+        crate::policy::table::Table::follow(&mut $own, &$before, &$after)
+    };
+    (@follow $own:expr, $before:expr, $after:expr, "format::switch") => {
+        crate::policy::table::follow_switch(&mut $own, &$before, &$after)
+    };
+    (@follow $own:expr, $before:expr, $after:expr $(, $format:tt)?) => {
+        crate::policy::table::follow_value(&mut $own, &$before, &$after)
+    };
+    (@read $map:ident, $type:ty, "format::table") => {
+        $map.next_value::<crate::policy::table::Edits<$type>>()?.into_edit()
+    };
+    (@read $map:ident, $type:ty, "format::switch") => {
+        crate::policy::table::read_switch($map)?
+    };
+    (@read $map:ident, $type:ty $(, $format:tt)?) => {{
+        #[derive(serde::Deserialize)]
+        #[serde(transparent)]
+        struct Written($(#[serde(with = $format)])? $type);
+        crate::policy::table::assign($map.next_value::<Written>()?.0)
+    }};
     (@shown $value:expr) => { &$value };
     (@shown $value:expr, $mask:literal) => { $value.as_ref().map(|_| $mask) };
     (@argument $type:ty) => { $type };

@@ -45,7 +45,7 @@ pub(super) async fn dispatch(
         ticket,
         started,
     };
-    let policy = send.dependency.policy();
+    let policy = send.dependency.live_policy();
     let own_limit = policy
         .attempt_timeout
         .into_iter()

@@ -26,7 +26,7 @@ impl StepPlan {
     /// It is `None` if the step's dependency has no budget.
     pub(super) fn bill(&self, entry: Entry) -> Option<Bill> {
         let charge = Charge {
-            policy: self.dependency.policy().budget.clone()?,
+            policy: self.dependency.live_policy().budget?,
             bucket: self.dependency.name().to_owned(),
             entry,
         };

@@ -158,7 +158,7 @@ impl At<'_> {
         if let Some(then) = remedy.and_then(Remedy::ending) {
             return self.halt(ExitReason::Remedy, then, None);
         }
-        let policy = self.plan.dependency.policy().clone().attempts(step.allowed);
+        let policy = self.plan.dependency.live_policy().attempts(step.allowed);
         let room = Room {
             slack: self.run.deadline.since(now),
             replayable: true,
@@ -200,7 +200,7 @@ impl At<'_> {
         step.prepaid = step.prepaid.saturating_add(is_kept.into());
         step.tokens_spent = step.tokens_spent.saturating_sub(is_refunded.into());
         step.refusals = step.refusals.saturating_add(1);
-        let backoff = &self.plan.dependency.policy().backoff;
+        let backoff = self.plan.dependency.live_policy().backoff;
         let delay = backoff.delay(step.refusals, rand::random());
         let time = now.after(spread(delay.max(answer.hint())));
         step.put_off(time, WaitReason::Refused);

@@ -175,7 +175,7 @@ impl<S> Member<S> {
         claim: impl FnOnce() -> Claim,
         now: Moment,
     ) -> Result<Pass, Duration> {
-        let engine = &self.upstream.breaker.engine;
+        let engine = self.upstream.breaker.engine.current();
         let Some(breaker) = &engine.breaker else {
             return Ok(Pass::Closed);
         };

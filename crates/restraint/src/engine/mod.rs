@@ -22,6 +22,7 @@
 //! | [`slow`] | The slow path: queues, retries, hedges and streamed bodies |
 //! | [`call`] | The future that joins the two paths |
 //! | `body_guard` | What a streaming response keeps of its call |
+//! | [`live`] | How a reload replaces the engine that new calls find |
 //! | [`timer`] | The call's one timer |
 //!
 //! # The states of a call
@@ -49,6 +50,7 @@ mod body_guard;
 mod call;
 mod exchange;
 mod fast;
+mod live;
 mod permits;
 mod slow;
 mod stage;
@@ -67,6 +69,7 @@ pub use exchange::Attempt;
 pub(crate) use exchange::{Dispatch, Exchange, HasKind};
 #[cfg(feature = "http")]
 pub(crate) use exchange::{Progress, Semantics, UploadWatch};
+pub(crate) use live::{Live, Parent};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use restraint_core::kind::Kinds;
@@ -98,10 +101,37 @@ pub(crate) struct Config {
     pub(crate) seed: Option<u64>,
 }
 
+/// Those whose state a new engine, or one of its stages, takes over.
+pub(crate) struct Predecessors<'a, T> {
+    /// That of the layer which this one was made from. State is shared with it while the settings
+    /// are the same.
+    parent: Option<&'a T>,
+    /// The one that a reload replaces.
+    own: Option<&'a T>,
+}
+
+impl<'a, T> Predecessors<'a, T> {
+    fn stage<S>(&self, of: impl Fn(&'a T) -> Option<&'a S>) -> Predecessors<'a, S> {
+        Predecessors {
+            parent: self.parent.and_then(&of),
+            own: self.own.and_then(&of),
+        }
+    }
+
+    /// The parent if it `is_same`, or else the nearest.
+    fn choose(&self, is_same: impl Fn(&T) -> bool) -> Option<&'a T> {
+        self.parent.filter(|it| is_same(it)).or(self.nearest())
+    }
+
+    fn nearest(&self) -> Option<&'a T> {
+        self.own.or(self.parent)
+    }
+}
+
 /// The settings and state that all clones of a layer or dependency share.
 ///
 /// A stage is `None` if the layer does not have it, or the policy switches it off.
-pub struct Engine {
+pub(crate) struct Engine {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) policy: Policy,
     pub(crate) classifiers: Classifiers,
@@ -123,17 +153,18 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// An engine for the stages `K`. Each stage keeps what it can of its state in `previous`.
-    pub(crate) fn new<K: Stages>(
+    /// An engine for the stages `K`. Each stage keeps what it can of its predecessors' state.
+    fn new<K: Stages>(
         config: Config,
-        previous: Option<&Self>,
+        predecessors: Predecessors<'_, Self>,
     ) -> Result<Self, InvalidPolicy> {
         config.policy.validate()?;
         let policy = only_for::<K>(config.policy);
+        let previous = predecessors.nearest();
         let budget = BudgetStage::new(
             &policy,
             config.shared_budget.clone(),
-            previous.and_then(|previous| previous.budget.as_ref()),
+            predecessors.stage(|it| it.budget.as_ref()),
         )?;
         let telemetry = match previous {
             Some(previous) if previous.name == config.name => Arc::clone(&previous.telemetry),
@@ -152,9 +183,9 @@ impl Engine {
             deadline: DeadlineStage::new(&policy),
             retry: RetryStage::new::<K>(&policy),
             budget,
-            pacing: PacingStage::new(&policy, previous.and_then(|it| it.pacing.as_ref())),
-            breaker: BreakerStage::new(&policy, previous.and_then(|it| it.breaker.as_ref())),
-            admission: AdmissionStage::new(&policy, previous.and_then(|it| it.admission.as_ref())),
+            pacing: PacingStage::new(&policy, predecessors.stage(|it| it.pacing.as_ref())),
+            breaker: BreakerStage::new(&policy, predecessors.stage(|it| it.breaker.as_ref())),
+            admission: AdmissionStage::new(&policy, predecessors.stage(|it| it.admission.as_ref())),
             latency: previous.map_or_else(Arc::default, |it| Arc::clone(&it.latency)),
             kinds: previous.map_or_else(Arc::default, |it| Arc::clone(&it.kinds)),
             telemetry,
@@ -167,6 +198,13 @@ impl Engine {
             classifiers: config.classifiers,
             policy,
         })
+    }
+
+    /// Refuses a policy that a reload can't put in force.
+    fn check_reload(&self, policy: &Policy) -> Result<(), InvalidPolicy> {
+        policy.validate()?;
+        let is_shared = self.shared_budget.is_some();
+        BudgetStage::check_reload(&self.policy, policy, is_shared)
     }
 
     /// Its settings, for a builder to start from.

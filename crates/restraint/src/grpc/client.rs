@@ -11,7 +11,7 @@ use super::config::{self, MethodConfigs};
 use super::exchange::GrpcExchange;
 use super::{ClientFuture, InvalidServiceConfig, ResponseBody};
 use crate::context::nesting;
-use crate::engine::{Call, Engine, Semantics, Stages};
+use crate::engine::{Call, Live, Semantics, Stages};
 use crate::http::RequestBody;
 use crate::http::outgoing::Outgoing;
 use crate::http::paths::Paths;
@@ -28,7 +28,7 @@ use crate::{BoxError, Dependency, Error};
 ///
 /// Clones are cheap and share everything. `Up` is the body of the requests that `S` takes.
 pub struct Client<S, K = Dependency, Up = tonic::body::Body> {
-    engine: Arc<Engine>,
+    engine: Arc<Live>,
     methods: Option<Arc<Methods>>,
     inner: S,
     types: PhantomData<fn() -> (K, Up)>,
@@ -90,7 +90,7 @@ impl<S, Up> Client<S, Dependency, Up> {
 }
 
 impl<S, K, Up> Client<S, K, Up> {
-    pub(super) fn new(engine: Arc<Engine>, inner: S) -> Self {
+    pub(super) fn new(engine: Arc<Live>, inner: S) -> Self {
         Self {
             engine,
             methods: None,
@@ -159,7 +159,9 @@ impl<S, K, Up> Client<S, K, Up> {
         nesting::note_layer_called();
         let (methods, path) = (self.methods.as_deref(), request.uri().path());
         let method = methods.and_then(|methods| methods.configured.find(path));
-        let engine = method.map_or(&self.engine, |method| &method.dependency.engine);
+        let engine = method
+            .map_or(&self.engine, |method| &method.dependency.engine)
+            .current();
         let info = Arc::<Mutex<_>>::default();
         let exchange = GrpcExchange {
             service: self.inner.clone(),
@@ -171,11 +173,11 @@ impl<S, K, Up> Client<S, K, Up> {
             },
             retryable: method.and_then(|method| method.retryable),
             uri: request.uri().clone(),
-            request: Outgoing::new::<K, In>(request, engine),
+            request: Outgoing::new::<K, In>(request, &engine),
             info: Arc::clone(&info),
             types: self.types,
         };
-        let call = Call::<_, _, _, K>::new(Arc::clone(engine), exchange);
+        let call = Call::<_, _, _, K>::new(engine, exchange);
         ClientFuture::new(Box::pin(call), info)
     }
 }

@@ -5,18 +5,18 @@ use tower_layer::Layer;
 
 use super::Client;
 use crate::Dependency;
-use crate::engine::Engine;
+use crate::engine::Live;
 use crate::http::RequestBody;
 use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
 
 /// Applies the layer or stack `K` to services that send gRPC requests whose body is an `Up`.
 pub struct ClientLayer<K = Dependency, Up = tonic::body::Body> {
-    engine: Arc<Engine>,
+    engine: Arc<Live>,
     types: PhantomData<fn() -> (K, Up)>,
 }
 
 impl<K, Up> ClientLayer<K, Up> {
-    pub(crate) fn new(engine: &Arc<Engine>) -> Self {
+    pub(crate) fn new(engine: &Arc<Live>) -> Self {
         Self {
             engine: Arc::clone(engine),
             types: PhantomData,

@@ -25,7 +25,8 @@ use super::transport::{self, Redirected};
 use super::{RequestBody, ResponseBody, span, status};
 use crate::context::nesting;
 use crate::engine::{
-    BodyGuard, Call, Dispatch, Engine, Exchange, HasKind, Progress, Semantics, Stages, UploadWatch,
+    BodyGuard, Call, Dispatch, Engine, Exchange, HasKind, Live, Progress, Semantics, Stages,
+    UploadWatch,
 };
 use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
 use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Verdict};
@@ -33,12 +34,12 @@ use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Ve
 /// Applies the layer or stack `K` to services that send HTTP requests.
 #[derive(Clone, Debug)]
 pub struct ClientLayer<K = Dependency> {
-    engine: Arc<Engine>,
+    engine: Arc<Live>,
     stages: PhantomData<fn() -> K>,
 }
 
 impl<K> ClientLayer<K> {
-    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+    pub(crate) fn new(engine: Arc<Live>) -> Self {
         Self {
             engine,
             stages: PhantomData,
@@ -86,7 +87,7 @@ impl<S, K> Layer<S> for ClientLayer<K> {
 /// The inner client must not follow redirects or resend requests by itself. hyper's does neither
 /// once a request has started; for reqwest, use `Dependency::reqwest`.
 pub struct Client<S, K = Dependency> {
-    engine: Arc<Engine>,
+    engine: Arc<Live>,
     inner: S,
     stages: PhantomData<fn() -> K>,
 }
@@ -137,8 +138,9 @@ impl<S, K> Client<S, K> {
         K: Stages,
     {
         nesting::note_layer_called();
-        let request = Outgoing::new::<K, In>(request, &self.engine);
-        let keyed = self.engine.policy.idempotency_keys
+        let engine = self.engine.current();
+        let request = Outgoing::new::<K, In>(request, &engine);
+        let keyed = engine.policy.idempotency_keys
             && request
                 .head
                 .headers
@@ -151,7 +153,7 @@ impl<S, K> Client<S, K> {
             stages: PhantomData,
         };
         ClientFuture {
-            call: Call::new(Arc::clone(&self.engine), exchange),
+            call: Call::new(engine, exchange),
         }
     }
 }

@@ -6,7 +6,7 @@ use super::builder::Builder;
 use super::service::{Guarded, Resend};
 use super::snapshot::Snapshot;
 use crate::Priority;
-use crate::engine::{Engine, HasAdmission, Judges, Stages};
+use crate::engine::{HasAdmission, Judges, Live, Stages};
 use crate::policy::{AdmissionPolicy, Limit};
 
 /// Limits how many calls run at once, and how often they start.
@@ -34,7 +34,7 @@ use crate::policy::{AdmissionPolicy, Limit};
 /// ```
 #[derive(Clone, Debug)]
 pub struct AdmissionLayer {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
 }
 
 impl AdmissionLayer {
@@ -46,8 +46,10 @@ impl AdmissionLayer {
 
     /// Its counts and state at this moment.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.engine)
+        Snapshot::of(&self.engine.current())
     }
+
+    reload_methods!();
 
     /// A builder that starts from these settings. Its counts carry over. The limits are shared
     /// only while their settings stay the same.
@@ -58,7 +60,7 @@ impl AdmissionLayer {
     /// Sheds all work below this priority, whatever the load. [`Priority::Sheddable`] lets
     /// everything in again.
     pub fn shed_below(&self, priority: Priority) {
-        if let Some(admission) = &self.engine.admission {
+        if let Some(admission) = &self.engine.current().admission {
             admission.shed_below(priority);
         }
     }
@@ -104,7 +106,7 @@ impl Stages for AdmissionLayer {
     const ADMISSION: bool = true;
     type Extra = ();
 
-    fn assemble(engine: Arc<Engine>, (): ()) -> Self {
+    fn assemble(engine: Arc<Live>, (): ()) -> Self {
         Self { engine }
     }
 }

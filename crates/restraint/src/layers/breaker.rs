@@ -6,7 +6,7 @@ use super::builder::Builder;
 use super::service::{Guarded, Resend};
 use super::snapshot::Snapshot;
 use crate::BreakerMode;
-use crate::engine::{Engine, HasBreaker, Judges, Stages};
+use crate::engine::{HasBreaker, Judges, Live, Stages};
 use crate::policy::BreakerPolicy;
 
 /// Stops calling a service that keeps failing, and probes it until it has recovered.
@@ -34,7 +34,7 @@ use crate::policy::BreakerPolicy;
 /// ```
 #[derive(Clone, Debug)]
 pub struct BreakerLayer {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
 }
 
 impl BreakerLayer {
@@ -46,8 +46,10 @@ impl BreakerLayer {
 
     /// Its counts and state at this moment.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.engine)
+        Snapshot::of(&self.engine.current())
     }
+
+    reload_methods!();
 
     /// A builder that starts from these settings. Its counts, mode and circuits carry over.
     pub fn to_builder(&self) -> Builder<Self> {
@@ -56,7 +58,7 @@ impl BreakerLayer {
 
     /// Forces the breaker open or closed, or hands it back to the results of calls.
     pub fn set_breaker_mode(&self, mode: BreakerMode) {
-        if let Some(breaker) = &self.engine.breaker {
+        if let Some(breaker) = &self.engine.current().breaker {
             breaker.set_mode(mode);
         }
     }
@@ -83,7 +85,7 @@ impl Stages for BreakerLayer {
     const BREAKER: bool = true;
     type Extra = ();
 
-    fn assemble(engine: Arc<Engine>, (): ()) -> Self {
+    fn assemble(engine: Arc<Live>, (): ()) -> Self {
         Self { engine }
     }
 }

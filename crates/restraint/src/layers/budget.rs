@@ -5,7 +5,7 @@ use tower_layer::Layer;
 use super::builder::Builder;
 use super::service::{Guarded, Resend};
 use super::snapshot::Snapshot;
-use crate::engine::{Engine, HasBudget, Judges, Stages};
+use crate::engine::{HasBudget, Judges, Live, Stages};
 use crate::policy::BudgetPolicy;
 use crate::shared_budget::SharedBudget;
 
@@ -32,7 +32,7 @@ use crate::shared_budget::SharedBudget;
 /// ```
 #[derive(Clone, Debug)]
 pub struct BudgetLayer {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
 }
 
 impl BudgetLayer {
@@ -44,8 +44,10 @@ impl BudgetLayer {
 
     /// Its counts and state at this moment.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.engine)
+        Snapshot::of(&self.engine.current())
     }
+
+    reload_methods!();
 
     /// A builder that starts from these settings. Its counts and tokens carry over.
     pub fn to_builder(&self) -> Builder<Self> {
@@ -86,7 +88,7 @@ impl Stages for BudgetLayer {
     const BUDGET: bool = true;
     type Extra = ();
 
-    fn assemble(engine: Arc<Engine>, (): ()) -> Self {
+    fn assemble(engine: Arc<Live>, (): ()) -> Self {
         Self { engine }
     }
 }

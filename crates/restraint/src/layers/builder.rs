@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{Config, Engine, Judges, Stages};
+use crate::engine::{Config, Judges, Live, Parent, Stages};
 use crate::policy::{InvalidPolicy, Policy};
 use crate::{CallOptions, Verdict};
 
@@ -13,8 +13,8 @@ use crate::{CallOptions, Verdict};
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder<K: Stages> {
     pub(crate) config: Config,
-    /// The engine whose state is kept.
-    previous: Option<Arc<Engine>>,
+    /// The layer whose state is kept.
+    parent: Option<Parent>,
     pub(crate) extra: K::Extra,
 }
 
@@ -22,15 +22,16 @@ impl<K: Stages> Builder<K> {
     pub(crate) fn new() -> Self {
         Self {
             config: Config::default(),
-            previous: None,
+            parent: None,
             extra: K::Extra::default(),
         }
     }
 
-    pub(crate) fn continuing(engine: &Arc<Engine>, extra: K::Extra) -> Self {
+    pub(crate) fn continuing(live: &Arc<Live>, extra: K::Extra) -> Self {
+        let parent = Parent::new(live);
         Self {
-            config: engine.config(),
-            previous: Some(Arc::clone(engine)),
+            config: parent.engine.config(),
+            parent: Some(parent),
             extra,
         }
     }
@@ -71,8 +72,8 @@ impl<K: Stages> Builder<K> {
 
     /// Checks the settings and makes the state that all clones will share.
     pub fn build(self) -> Result<K, InvalidPolicy> {
-        let engine = Engine::new::<K>(self.config, self.previous.as_deref())?;
-        Ok(K::assemble(Arc::new(engine), self.extra))
+        let engine = Live::new::<K>(self.config, self.parent.as_ref())?;
+        Ok(K::assemble(engine, self.extra))
     }
 }
 

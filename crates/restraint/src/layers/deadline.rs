@@ -6,7 +6,7 @@ use tower_layer::Layer;
 use super::builder::Builder;
 use super::service::{Guarded, Resend};
 use super::snapshot::Snapshot;
-use crate::engine::{Engine, HasDeadline, Stages};
+use crate::engine::{HasDeadline, Live, Stages};
 
 /// Gives each call one deadline, or holds it to the one that it inherits if that is earlier.
 ///
@@ -33,7 +33,7 @@ use crate::engine::{Engine, HasDeadline, Stages};
 /// ```
 #[derive(Clone, Debug)]
 pub struct DeadlineLayer {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
 }
 
 impl DeadlineLayer {
@@ -45,8 +45,10 @@ impl DeadlineLayer {
 
     /// Its counts and state at this moment.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.engine)
+        Snapshot::of(&self.engine.current())
     }
+
+    reload_methods!();
 
     /// A builder that starts from these settings. Its counts carry over.
     pub fn to_builder(&self) -> Builder<Self> {
@@ -95,7 +97,7 @@ impl Stages for DeadlineLayer {
     const DEADLINE: bool = true;
     type Extra = ();
 
-    fn assemble(engine: Arc<Engine>, (): ()) -> Self {
+    fn assemble(engine: Arc<Live>, (): ()) -> Self {
         Self { engine }
     }
 }

@@ -5,7 +5,7 @@ use restraint_core::budget::Payer;
 use super::builder::Builder;
 use super::snapshot::Snapshot;
 use crate::engine::{
-    Engine, HasAdmission, HasBreaker, HasBudget, HasDeadline, HasRetry, Judges, Stages,
+    HasAdmission, HasBreaker, HasBudget, HasDeadline, HasRetry, Judges, Live, Stages,
 };
 use crate::{BreakerMode, Policy, Priority, Purpose, SharedBudget, clock};
 
@@ -30,7 +30,7 @@ use crate::{BreakerMode, Policy, Priority, Purpose, SharedBudget, clock};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Dependency {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
 }
 
 impl Dependency {
@@ -41,31 +41,34 @@ impl Dependency {
 
     /// Its name.
     pub fn name(&self) -> &str {
-        self.engine.name()
+        self.engine.built().name()
     }
 
-    /// Its settings.
+    /// The settings that it was built with. For those in force after a [reload](Self::reload), see
+    /// [`live_policy`](Self::live_policy).
     pub fn policy(&self) -> &Policy {
-        &self.engine.policy
+        &self.engine.built().policy
     }
 
     /// Its counts and state at this moment.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.engine)
+        Snapshot::of(&self.engine.current())
     }
 
-    /// A builder that starts from these settings. Use it for a route with its own timeouts, or
-    /// for a reload.
+    reload_methods!();
+
+    /// A builder that starts from these settings. Use it for a route with its own timeouts.
     ///
     /// Counts, circuits and tokens carry over. Admission limits are shared only while their
-    /// settings stay the same.
+    /// settings stay the same. The result follows this one's [reloads](Self::reload), in each
+    /// setting that it does not change.
     pub fn to_builder(&self) -> Builder<Self> {
         Builder::continuing(&self.engine, ())
     }
 
     /// Forces the breaker open or closed, or hands it back to the results of calls.
     pub fn set_breaker_mode(&self, mode: BreakerMode) {
-        if let Some(breaker) = &self.engine.breaker {
+        if let Some(breaker) = &self.engine.current().breaker {
             breaker.set_mode(mode);
         }
     }
@@ -73,7 +76,7 @@ impl Dependency {
     /// Sheds all work below this priority, whatever the load. [`Priority::Sheddable`] lets
     /// everything in again.
     pub fn shed_below(&self, priority: Priority) {
-        if let Some(admission) = &self.engine.admission {
+        if let Some(admission) = &self.engine.current().admission {
             admission.shed_below(priority);
         }
     }
@@ -84,18 +87,19 @@ impl Dependency {
 impl Dependency {
     /// The budget that stands in for its own bucket, if it has one.
     pub fn shared_budget(&self) -> Option<&dyn SharedBudget> {
-        self.engine.shared_budget.as_deref()
+        self.engine.built().shared_budget.as_deref()
     }
 
     /// Takes a token from the tenant's bucket. It succeeds if there is no such bucket.
     pub fn take_tenant_token(&self, tenant: Option<&str>) -> bool {
-        let budget = self.engine.budget.as_ref();
+        let engine = self.engine.current();
+        let budget = engine.budget.as_ref();
         budget.is_none_or(|budget| budget.take_from(retry_of(tenant), clock::now()))
     }
 
     /// Undoes [`take_tenant_token`](Self::take_tenant_token).
     pub fn refund_tenant_token(&self, tenant: Option<&str>) {
-        if let Some(budget) = &self.engine.budget {
+        if let Some(budget) = &self.engine.current().budget {
             budget.refund(retry_of(tenant), clock::now());
         }
     }
@@ -118,7 +122,7 @@ impl Stages for Dependency {
     const ADMISSION: bool = true;
     type Extra = ();
 
-    fn assemble(engine: Arc<Engine>, (): ()) -> Self {
+    fn assemble(engine: Arc<Live>, (): ()) -> Self {
         Self { engine }
     }
 }

@@ -6,7 +6,7 @@ use tower_layer::Layer;
 use super::builder::Builder;
 use super::service::{Guarded, Resend};
 use super::snapshot::Snapshot;
-use crate::engine::{Engine, HasRetry, Judges, Stages};
+use crate::engine::{HasRetry, Judges, Live, Stages};
 use crate::policy::{Backoff, Hedge, Hint, Ownership, PacingPolicy};
 
 /// Retries what is safe to retry, with jittered backoff, unless another layer or hop does.
@@ -31,7 +31,7 @@ use crate::policy::{Backoff, Hedge, Hint, Ownership, PacingPolicy};
 /// ```
 #[derive(Clone, Debug)]
 pub struct RetryLayer {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
 }
 
 impl RetryLayer {
@@ -43,8 +43,10 @@ impl RetryLayer {
 
     /// Its counts and state at this moment.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.engine)
+        Snapshot::of(&self.engine.current())
     }
+
+    reload_methods!();
 
     /// A builder that starts from these settings. Its counts carry over, and so does its pace
     /// while the pacing settings stay the same.
@@ -136,7 +138,7 @@ impl Stages for RetryLayer {
     const RETRY: bool = true;
     type Extra = ();
 
-    fn assemble(engine: Arc<Engine>, (): ()) -> Self {
+    fn assemble(engine: Arc<Live>, (): ()) -> Self {
         Self { engine }
     }
 }

@@ -37,7 +37,7 @@ impl Dependency {
             future: PhantomData,
         };
         Run {
-            call: Call::new(Arc::clone(&self.engine), exchange),
+            call: Call::new(self.engine.current(), exchange),
         }
     }
 

@@ -14,7 +14,7 @@ use tower_service::Service;
 
 use super::dependency::Dependency;
 use crate::context::nesting;
-use crate::engine::{Call, Dispatch, Engine, Exchange, HasKind, Stages};
+use crate::engine::{Call, Dispatch, Engine, Exchange, HasKind, Live, Stages};
 use crate::{BoxError, CallOptions, Error};
 
 /// A service inside the layer or stack `K`.
@@ -23,7 +23,7 @@ use crate::{BoxError, CallOptions, Error};
 /// its own future, so that the wait counts against the deadline and a refusal is an ordinary
 /// error. Clones share the layer's state.
 pub struct Guarded<S, K = Dependency> {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
     pub(crate) inner: S,
     stages: PhantomData<fn() -> K>,
 }
@@ -65,7 +65,7 @@ impl<R: Clone> Resend<R> for Dependency {
 }
 
 impl<S, K> Guarded<S, K> {
-    pub(crate) fn new(engine: Arc<Engine>, inner: S) -> Self {
+    pub(crate) fn new(engine: Arc<Live>, inner: S) -> Self {
         Self {
             engine,
             inner,
@@ -92,7 +92,8 @@ impl<S, K> Guarded<S, K> {
         K: Resend<R>,
     {
         nesting::note_layer_called();
-        let options = self.engine.classifiers.request(&request);
+        let engine = self.engine.current();
+        let options = engine.classifiers.request(&request);
         let exchange = Plain {
             service: self.inner.clone(),
             request: Some(request),
@@ -100,7 +101,7 @@ impl<S, K> Guarded<S, K> {
             stages: PhantomData,
         };
         ResponseFuture {
-            call: Call::new(Arc::clone(&self.engine), exchange),
+            call: Call::new(engine, exchange),
         }
     }
 }
@@ -138,7 +139,7 @@ impl<S: Clone, K> Clone for Guarded<S, K> {
 impl<S: fmt::Debug, K> fmt::Debug for Guarded<S, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Guarded")
-            .field("name", &self.engine.name)
+            .field("name", &self.engine.built().name)
             .field("inner", &self.inner)
             .finish()
     }

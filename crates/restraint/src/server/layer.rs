@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::settings::Settings;
-use crate::engine::{Engine, HasAdmission, HasDeadline, Stages};
+use crate::engine::{HasAdmission, HasDeadline, Live, Stages};
 use crate::http::paths::Paths;
 use crate::{Builder, Priority, Snapshot};
 
@@ -29,7 +29,7 @@ use crate::{Builder, Priority, Snapshot};
 /// ```
 #[derive(Clone, Debug)]
 pub struct ServerLayer {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<Live>,
     pub(super) settings: Arc<Settings>,
 }
 
@@ -41,8 +41,10 @@ impl ServerLayer {
 
     /// Its counts and state at this moment.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::of(&self.engine)
+        Snapshot::of(&self.engine.current())
     }
+
+    reload_methods!();
 
     /// A builder that starts from these settings and keeps the counts. The limits are shared only
     /// while their settings stay the same.
@@ -53,7 +55,7 @@ impl ServerLayer {
     /// Sheds all work below this priority, whatever the load. [`Priority::Sheddable`] lets
     /// everything in again.
     pub fn shed_below(&self, priority: Priority) {
-        if let Some(admission) = &self.engine.admission {
+        if let Some(admission) = &self.engine.current().admission {
             admission.shed_below(priority);
         }
     }
@@ -66,7 +68,7 @@ impl Stages for ServerLayer {
     const SERVER: bool = true;
     type Extra = Settings;
 
-    fn assemble(engine: Arc<Engine>, settings: Settings) -> Self {
+    fn assemble(engine: Arc<Live>, settings: Settings) -> Self {
         Self {
             engine,
             settings: Arc::new(settings),

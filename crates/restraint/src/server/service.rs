@@ -1,7 +1,6 @@
 //! The service that the server layer makes, and its future.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -67,14 +66,14 @@ where
     }
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let ServerLayer { engine, settings } = &self.layer;
+        let (engine, settings) = (self.layer.engine.current(), &self.layer.settings);
         let mut inbound = Inbound::read(&mut request, &engine.policy, settings);
         if let Some(context) = &mut inbound.context {
-            inbound.is_shed = lateness::should_shed(engine, context);
+            inbound.is_shed = lateness::should_shed(&engine, context);
         }
         ServerFuture {
             call: Call::new(
-                Arc::clone(engine),
+                engine,
                 ServerExchange::new(self.inner.clone(), request, inbound),
             ),
         }

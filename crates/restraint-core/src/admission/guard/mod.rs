@@ -193,7 +193,8 @@ impl Guard {
     /// Stops counting a call against the limit.
     pub(super) fn end(&mut self, grant: Grant, now: Moment) {
         if grant.is_limited() {
-            self.in_flight -= 1;
+            // The grant may be that of a guard which a reload has replaced.
+            self.in_flight = self.in_flight.saturating_sub(1);
             if let Some(limiter) = &mut self.limiter {
                 limiter.ended(now);
             }

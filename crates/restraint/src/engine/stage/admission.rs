@@ -11,7 +11,7 @@ use restraint_core::admission::{
 use restraint_core::{Health, Moment};
 
 use super::{Blocked, Candidate, Refusal};
-use crate::engine::{Engine, HasKind};
+use crate::engine::{Engine, HasKind, Predecessors};
 use crate::policy::{AdmissionPolicy, Policy, Release};
 use crate::{Priority, Stop};
 
@@ -78,14 +78,27 @@ impl Drop for SparePermit {
 }
 
 impl AdmissionStage {
-    /// The permits and queue of `previous` are shared while the settings stay the same.
-    pub(in crate::engine) fn new(policy: &Policy, previous: Option<&Self>) -> Option<Self> {
+    /// The permits and queue are the parent's while the settings are the same. If they are its
+    /// own, a reload changes them in place, so that the calls in flight still count.
+    pub(in crate::engine) fn new(
+        policy: &Policy,
+        predecessors: Predecessors<'_, Self>,
+    ) -> Option<Self> {
         let policy = policy.admission.clone()?;
-        let admission = match previous {
-            Some(previous) if previous.policy == policy => Arc::clone(&previous.admission),
+        let is_parents = |own: &Self| {
+            (predecessors.parent).is_some_and(|it| Arc::ptr_eq(&it.admission, &own.admission))
+        };
+        let admission = match (predecessors.parent, predecessors.own) {
+            (Some(parent), _) if parent.policy == policy => Arc::clone(&parent.admission),
+            (_, Some(own)) if !is_parents(own) => {
+                if own.policy != policy {
+                    own.admission.reconfigure(&policy, crate::clock::now());
+                }
+                Arc::clone(&own.admission)
+            }
             _ => {
                 let admission = Admission::new(&policy);
-                if let Some(previous) = previous {
+                if let Some(previous) = predecessors.nearest() {
                     admission.shed_below(previous.lowest_priority());
                 }
                 Arc::new(admission)

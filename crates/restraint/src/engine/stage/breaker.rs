@@ -13,7 +13,7 @@ use restraint_core::{Blame, Health, Moment, Slot};
 use restraint_core::{breaker::Pass, kind::Kind};
 
 use super::{Blocked, Candidate, Refusal};
-use crate::engine::{Engine, Exchange, HasKind};
+use crate::engine::{Engine, Exchange, HasKind, Predecessors};
 use crate::policy::{BreakerKey, BreakerPolicy, Policy, WhenOpen};
 use crate::{BreakerMode, BreakerState, Stop, freezes};
 
@@ -55,11 +55,15 @@ impl BreakerTicket {
 }
 
 impl BreakerStage {
-    /// The circuits of `previous` carry over while they have the same keys, and its mode always.
-    pub(in crate::engine) fn new(policy: &Policy, previous: Option<&Self>) -> Option<Self> {
+    /// The circuits carry over while they have the same keys, and the mode always.
+    pub(in crate::engine) fn new(
+        policy: &Policy,
+        predecessors: Predecessors<'_, Self>,
+    ) -> Option<Self> {
         let policy = policy.breaker.clone()?;
         let has_same_keys =
             |old: &BreakerPolicy| (old.per, old.max_keys) == (policy.per, policy.max_keys);
+        let previous = predecessors.choose(|it| has_same_keys(&it.policy));
         let breaker = match previous {
             Some(previous) if has_same_keys(&previous.policy) => Arc::clone(&previous.breaker),
             _ => {

@@ -9,12 +9,17 @@ use restraint_core::budget::{Budget, Payer};
 
 use super::Refusal;
 use crate::context::Context;
+use crate::engine::Predecessors;
 use crate::policy::{BudgetPolicy, InvalidPolicy, Policy};
 use crate::shared_budget::SharedBudget;
 use crate::sync::lock;
 use crate::{Stop, clock};
 
 const EMPTY: Refusal = Refusal::new(Stop::Budget);
+const NO_SHARED_BUDGET: InvalidPolicy = InvalidPolicy::new(
+    "budget.fleet",
+    "needs a `shared_budget`, such as restraint-fleet's",
+);
 
 pub(crate) struct BudgetStage {
     policy: BudgetPolicy,
@@ -27,22 +32,19 @@ pub(crate) struct BudgetStage {
 pub(in crate::engine) struct TokenRequest(Mutex<Pin<Box<dyn Future<Output = bool> + Send>>>);
 
 impl BudgetStage {
-    /// The tokens of `previous` carry over.
+    /// Tokens carry over.
     pub(in crate::engine) fn new(
         policy: &Policy,
         shared: Option<Arc<dyn SharedBudget>>,
-        previous: Option<&Self>,
+        predecessors: Predecessors<'_, Self>,
     ) -> Result<Option<Self>, InvalidPolicy> {
         let Some(policy) = policy.budget.clone() else {
             return Ok(None);
         };
         if policy.fleet.is_some() && shared.is_none() {
-            return Err(InvalidPolicy::new(
-                "budget.fleet",
-                "needs a `shared_budget`, such as restraint-fleet's",
-            ));
+            return Err(NO_SHARED_BUDGET);
         }
-        let budget = match previous {
+        let budget = match predecessors.choose(|it| it.policy == policy) {
             Some(previous) if previous.policy == policy => Arc::clone(&previous.budget),
             Some(previous) => Arc::new(previous.budget.reconfigured(&policy, clock::now())),
             None => Arc::new(Budget::new(&policy, clock::now())),
@@ -52,6 +54,25 @@ impl BudgetStage {
             budget,
             shared,
         }))
+    }
+
+    /// A shared budget was made with the settings that were `built`, and no reload reaches it.
+    pub(in crate::engine) fn check_reload(
+        built: &Policy,
+        reloaded: &Policy,
+        is_shared: bool,
+    ) -> Result<(), InvalidPolicy> {
+        let bucket = |budget: &BudgetPolicy| budget.clone().tenant(None);
+        match (&built.budget, &reloaded.budget) {
+            (_, Some(new)) if new.fleet.is_some() && !is_shared => Err(NO_SHARED_BUDGET),
+            (Some(old), Some(new)) if is_shared && bucket(old) != bucket(new) => {
+                Err(InvalidPolicy::new(
+                    "budget",
+                    "can't be reloaded while a `shared_budget` holds its bucket",
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Takes the local tokens for a retry. If it returns a request, the shared budget has yet to

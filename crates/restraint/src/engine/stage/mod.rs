@@ -4,7 +4,7 @@
 //!
 //! 1. Write its rule and its settings in `restraint_core`, its file here, and its setters in
 //!    `layers/`.
-//! 2. Give [`Engine`] a field for it. Unless it is part of an existing layer, give [`Stages`] a
+//! 2. Give [`Engine`](super::Engine) a field for it. Unless it is part of an existing layer, give [`Stages`] a
 //!    constant too, set that in [`AnyStages`], and switch it off for other layers in `only_for`.
 //! 3. If it grants something that must be given back, enter and leave it in
 //!    [`Permits`](super::permits::Permits), which both paths use. If it only delays or refuses,
@@ -37,7 +37,7 @@ use restraint_core::Moment;
 use restraint_core::admission::Place;
 pub(super) use retry::RetryStage;
 
-use super::Engine;
+use super::Live;
 use crate::Stop;
 use crate::context::Context;
 
@@ -62,7 +62,7 @@ pub trait Stages: Sized {
     /// Its settings beyond the policy.
     type Extra: Clone + Default + std::fmt::Debug;
 
-    fn assemble(engine: Arc<Engine>, extra: Self::Extra) -> Self;
+    fn assemble(engine: Arc<Live>, extra: Self::Extra) -> Self;
 }
 
 /// For code that does not know a call's type, such as `Drop`. It runs whichever stages there are.
@@ -75,7 +75,7 @@ impl Stages for AnyStages {
     const ADMISSION: bool = true;
     type Extra = ();
 
-    fn assemble(_: Arc<Engine>, (): ()) -> Self {
+    fn assemble(_: Arc<Live>, (): ()) -> Self {
         Self
     }
 }

@@ -7,7 +7,7 @@ use restraint_core::{Moment, Outcome};
 
 use super::{Candidate, Refusal};
 use crate::context::Context;
-use crate::engine::{Engine, Exchange};
+use crate::engine::{Engine, Exchange, Predecessors};
 use crate::policy::{PacingPolicy, Policy};
 use crate::{Priority, Stop};
 
@@ -25,10 +25,13 @@ pub(in crate::engine) struct Booking {
 }
 
 impl PacingStage {
-    /// The pace of `previous` carries over while the settings stay the same.
-    pub(in crate::engine) fn new(policy: &Policy, previous: Option<&Self>) -> Option<Self> {
+    /// The pace carries over while the settings stay the same.
+    pub(in crate::engine) fn new(
+        policy: &Policy,
+        predecessors: Predecessors<'_, Self>,
+    ) -> Option<Self> {
         let policy = policy.pacing.clone()?;
-        let pacer = match previous {
+        let pacer = match predecessors.choose(|it| it.policy == policy) {
             Some(previous) if previous.policy == policy => Arc::clone(&previous.pacer),
             _ => Arc::new(Pacer::new(policy.clone())),
         };

@@ -42,7 +42,7 @@ pub(super) fn load(
 ) -> Result<MethodConfigs, InvalidServiceConfig> {
     let document = json::parse(json)?;
     let root = Field::root(&document);
-    let mut policy = dependency.policy().clone();
+    let mut policy = dependency.live_policy();
     if let Some(throttling) = root.optional("retryThrottling")? {
         policy.budget = Some(budget(&throttling, policy.budget.unwrap_or_default())?);
     }
