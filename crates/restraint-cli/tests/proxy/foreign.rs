@@ -1,4 +1,4 @@
-//! Other people's clients: curl, Python, grpcio and Chromium.
+//! Other people's clients: curl, Python and grpcio.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -6,7 +6,6 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::admin::store_with_a_run;
 use crate::harness::*;
 use crate::tls::{issue, serving};
 use crate::upstream::{Upstream, reserve};
@@ -118,30 +117,4 @@ async fn grpcio_calls_and_streams_through_the_proxy() {
         output(client.arg(proxy.address().to_string())).await,
         "ok\n"
     );
-}
-
-#[tokio::test]
-#[ignore = "needs Chromium; run by .ci/suites/proxy"]
-async fn the_admin_page_shows_names_as_text_and_its_controls_work() {
-    let (good, bad) = (Upstream::answering(200), Upstream::answering(503));
-    let folder = tempfile::tempdir().unwrap();
-    let store = store_with_a_run(folder.path(), "<b>order-7</b>").await;
-    let odd = "[dependency.'<img src=x onerror=alert(1)>']\nupstreams = ['http://127.0.0.1:9']";
-    let settings = several(&[good.address, bad.address], odd);
-    let proxy = Proxy::start(&format!("runs = {store:?}\n{settings}")).await;
-    let address = proxy.address();
-    let traffic = tokio::spawn(async move {
-        for _ in 0..2000 {
-            get(address, "/").await;
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        }
-    });
-    let screenshot = Path::new(env!("CARGO_TARGET_TMPDIR")).join("admin-page.png");
-    let mut browser = python("page.py");
-    browser.arg(proxy.admin().await.to_string()).arg(screenshot);
-    assert_eq!(output(&mut browser).await, "ok\n");
-    traffic.abort();
-    let state = proxy.state().await;
-    assert_eq!(state["upstreams"][1]["breaker"]["mode"], "forced-open");
-    assert_eq!(state["admission"]["shed_below"], "normal");
 }

@@ -1,8 +1,17 @@
 //! The admin page. It holds no name from the settings: its script fetches them, and shows them as text.
 
-const HTML: &str = include_str!("page.html");
-const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
+const HTML: &str = include_str!("page/index.html");
+const STYLE: &str = include_str!("page/style.css");
+/// One module, so the files share their names.
+const SCRIPT: &str = concat!(
+    include_str!("page/common.js"),
+    include_str!("page/charts.js"),
+    include_str!("page/controls.js"),
+    include_str!("page/dependencies.js"),
+    include_str!("page/incidents.js"),
+    include_str!("page/runs.js"),
+    include_str!("page/main.js"),
+);
 
 pub(super) struct Page {
     pub(super) html: String,

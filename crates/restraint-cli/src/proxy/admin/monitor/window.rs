@@ -11,6 +11,9 @@ use tokio::time::Instant;
 const MIN_SAMPLES: usize = 3;
 const ENOUGH_REQUESTS: u64 = 20;
 const MAX_AGE: Duration = Duration::from_secs(60);
+/// A sample of more requests than this is busy, and the rate is then that of `RATE_SPAN`.
+const BUSY_SAMPLE: u64 = 3;
+const RATE_SPAN: Duration = Duration::from_millis(2500);
 /// Fewer failures than this, or a smaller share, are everyday noise.
 const MIN_FAILURES: u64 = 3;
 const MIN_FAILED_SHARE: f64 = 0.05;
@@ -94,12 +97,27 @@ impl Window {
             .then_some(first.start)
     }
 
+    /// Thin traffic is spread over the whole window. Busy traffic that stops is soon none.
+    fn per_second(&self) -> f64 {
+        let Some(((first, _), now)) = self.samples.front().zip(self.now) else {
+            return 0.0;
+        };
+        let is_busy = self.samples.iter().any(|(_, it)| it.total > BUSY_SAMPLE);
+        let is_counted = |span: &Range<Instant>| !is_busy || now - span.end < RATE_SPAN;
+        let mut counted = self
+            .samples
+            .iter()
+            .filter(|(span, _)| is_counted(span))
+            .peekable();
+        let start = counted.peek().map_or(first.start, |(span, _)| span.start);
+        let total: u64 = counted.map(|(_, tally)| tally.total).sum();
+        total as f64 / (now - start).as_secs_f64().max(1.0)
+    }
+
     pub(super) fn describe(&self) -> Value {
         let sum = self.sum();
-        let span = self.samples.front().zip(self.now);
-        let seconds = span.map_or(0.0, |((first, _), now)| (now - first.start).as_secs_f64());
         json!({
-            "per_second": sum.total as f64 / seconds.max(1.0),
+            "per_second": self.per_second(),
             "failed_share": (sum.total > 0).then(|| sum.failed_share()),
         })
     }
