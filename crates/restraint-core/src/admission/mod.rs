@@ -27,6 +27,7 @@ use rate::Rate;
 pub use types::{Arrival, Grant, Load, Rank, Turn, Usage};
 
 use crate::policy::AdmissionPolicy;
+use crate::kind::KindId;
 use crate::sync::atomic::{
     AtomicBool, AtomicU8, AtomicU32, AtomicU64,
     Ordering::{AcqRel, Acquire, Relaxed},
@@ -231,6 +232,16 @@ impl Admission {
             };
             Turn::Waiting(inner.queue.push(lane, waiter), latest_start)
         })
+    }
+
+    /// Notes a call that meets an open circuit, so that the guard's limit is still there when the
+    /// circuit closes. If nothing is getting through, returns when the guard will next send a call.
+    pub fn meet_open_circuit(&self, kind: KindId, now: Moment) -> Option<Moment> {
+        if self.guard_limit.load(Relaxed) == 0 {
+            return None;
+        }
+        let mut inner = lock(&self.inner);
+        inner.guard.as_mut()?.meet_open_circuit(kind, now)
     }
 
     /// Says where a waiter stands now.

@@ -117,6 +117,9 @@ pub enum Claim {
     RetriedHealthCheck,
     /// It is a retry that a budget has paid for, and every closed upstream has failed its call.
     LastResort,
+    /// The overload guard is waiting for the dependency to clear its backlog, and will next test it
+    /// at this moment. It knows better than a fixed gap how soon an early probe may go.
+    Scout(Moment),
 }
 
 /// How an attempt passes a circuit.

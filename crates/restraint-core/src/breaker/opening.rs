@@ -101,6 +101,10 @@ impl Opening {
             (Standing::Untried, _) if self.trials < MAX_TRIALS => Some(Pass::Trial),
             _ if !policy.probes_early() => None,
             (_, Claim::LastResort) => Some(Pass::EarlyProbe),
+            (_, Claim::Scout(at)) => {
+                let is_due = now >= at && self.early.is_earned(probed_at, now);
+                is_due.then_some(Pass::EarlyProbe)
+            }
             (_, Claim::None) => {
                 let is_due = self.early.is_due(probed_at, now)
                     || self.is_crowded_out(probed_at, policy, now);

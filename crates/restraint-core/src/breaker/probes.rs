@@ -80,10 +80,15 @@ impl EarlyProbe {
         self.longest_waiting = self.longest_waiting.into_iter().chain(probed_at).min();
     }
 
-    /// Whether this call may be the probe. Kinds take turns, or a busy one that stays broken would
-    /// hide the recovery of a quiet one.
+    /// Whether this call may be the probe.
     pub(super) fn is_due(&mut self, probed_at: Option<Moment>, now: Moment) -> bool {
-        if self.refusals_to_go > 0 || now < self.not_before {
+        now >= self.not_before && self.is_earned(probed_at, now)
+    }
+
+    /// The same, however recent the last probe was. Kinds take turns, or a busy one that stays
+    /// broken would hide the recovery of a quiet one.
+    pub(super) fn is_earned(&mut self, probed_at: Option<Moment>, now: Moment) -> bool {
+        if self.refusals_to_go > 0 {
             return false;
         }
         let is_in_turn = self.longest_waiting.is_none() || probed_at <= self.longest_waiting;

@@ -180,6 +180,14 @@ impl Guard {
         }
     }
 
+    /// Notes a call that a circuit holds back, and returns when the next scout may go, if one will.
+    pub(super) fn meet_open_circuit(&mut self, kind: KindId, now: Moment) -> Option<Moment> {
+        self.records.get(&kind).filter(|it| it.is_limited)?;
+        let limiter = self.limiter.as_mut()?;
+        limiter.held_back(now);
+        limiter.is_draining().then(|| limiter.paused_until())
+    }
+
     /// Counts a call of a limited kind as started, and returns how many then are.
     pub(super) fn start(&mut self, now: Moment) -> u32 {
         let Some(limiter) = &mut self.limiter else {

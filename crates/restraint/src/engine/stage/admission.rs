@@ -8,6 +8,7 @@ use std::task::Waker;
 use restraint_core::admission::{
     Admission, Arrival, BusyRuntime, Exit, Fate, Grant, Load, Place, Rank, Turn,
 };
+use restraint_core::kind::KindId;
 use restraint_core::{Health, Moment};
 
 use super::{Blocked, Candidate, Refusal};
@@ -150,6 +151,10 @@ impl AdmissionStage {
         waker: &Waker,
     ) -> Result<Permit, Blocked> {
         permit_for(self.admission.poll(place, now, waker), now)
+    }
+
+    pub(super) fn meet_open_circuit(&self, kind: KindId, now: Moment) -> Option<Moment> {
+        self.admission.meet_open_circuit(kind, now)
     }
 
     pub(in crate::engine) fn leave(&self, place: Place, now: Moment) {

@@ -127,9 +127,12 @@ impl BreakerStage {
             (BreakerMode::ForcedClosed, _) => return Ok(()),
             (_, Some(closed)) => closed,
             (_, None) => {
+                let kind = &exchange.kind(&engine.kinds, now);
+                let scout = || engine.admission.as_ref()?.meet_open_circuit(kind.id(), now);
                 let applicant = Applicant {
-                    kind: &exchange.kind(&engine.kinds, now),
+                    kind,
                     claim: match exchange.claim() {
+                        Claim::None => scout().map_or(Claim::None, Claim::Scout),
                         Claim::HealthCheck if is_retry => Claim::RetriedHealthCheck,
                         claim => claim,
                     },
