@@ -278,8 +278,12 @@ impl Guard {
     /// Returns whether the limiter should hear of it.
     fn missed(&mut self, kind: &Kind, call: &Timing, now: Moment) -> bool {
         let outlasted = |usual: Duration, factor| call.total > factor * usual.as_secs_f64();
+        let is_overtaken = self.pooled.is_overtaken(call);
+        if is_overtaken && let Some(forecast) = &mut self.forecast {
+            forecast.overtaken(call, now);
+        }
         // While others are answered, a new kind may be meant to take this long, as a long poll is.
-        let is_late = match (kind.unloaded(), self.pooled.is_overtaken(call)) {
+        let is_late = match (kind.unloaded(), is_overtaken) {
             (Some(usual), true) => outlasted(usual, WELL_AFTER),
             (Some(usual), false) => outlasted(usual, 1.0),
             (None, true) => kind.usual().is_some_and(|it| outlasted(it.typical, 1.0)),
@@ -302,8 +306,7 @@ impl Guard {
         record.evidence.missed(call, now);
         self.pooled.missed(call, now);
         self.watch_until = self.watch_until.max(record.evidence.lapses());
-        let pooled = self.pooled.proof();
-        let pooled = pooled.filter(|_| !self.pooled.is_overtaken(call));
+        let pooled = self.pooled.proof().filter(|_| !is_overtaken);
         if !is_limited && let Some(run) = pooled.or(record.evidence.proof()) {
             self.wake(kind, &run, now);
         }
@@ -326,7 +329,7 @@ impl Guard {
                 misses: run.misses,
                 answers: run.answers,
             };
-            self.change = Some(Change::began(kind, grounds, record.patience));
+            self.began(kind, grounds);
         }
     }
 
@@ -339,7 +342,8 @@ impl Guard {
         let Some(record) = record_for(&mut self.records, kind, warning.allowed, now) else {
             return;
         };
-        if record.is_limited || call.took < WELL_AFTER * record.usual.unwrap_or(0.0) {
+        let has_slowed = call.took >= WELL_AFTER * record.usual.unwrap_or(0.0);
+        if record.is_limited || !has_slowed || record.tolerated(now) > MISSING {
             return;
         }
         (record.is_limited, record.latency) = (true, call.took);
@@ -347,9 +351,15 @@ impl Guard {
             self.patience = record.patience;
             let rate = warning.answers_per_second;
             self.limiter = Some(Limiter::at(rate * record.target(true), rate, now));
-            let grounds = Grounds::Foreseen { in_flight };
-            self.change = Some(Change::began(kind, grounds, record.patience));
+            self.began(kind, Grounds::Foreseen { in_flight });
         }
+    }
+
+    fn began(&mut self, kind: &Kind, grounds: Grounds) {
+        if let Some(forecast) = &mut self.forecast {
+            forecast.limit_began(matches!(grounds, Grounds::Foreseen { .. }));
+        }
+        self.change = Some(Change::began(kind, grounds, self.patience));
     }
 
     fn steer(&mut self, grant: Grant, exit: &Exit, call: &Timing, now: Moment) {
@@ -375,6 +385,10 @@ impl Guard {
         // A call that had little time left when it started says nothing of the service.
         if !grant.is_limited() || (sample.is_miss && sample.load < 1.0) {
             return;
+        }
+        let forecast = self.forecast.as_mut().filter(|_| !sample.is_miss);
+        if forecast.is_some_and(|it| it.is_refuted_by(call, exit.started, now)) {
+            return self.stand_down(Change::NotFull);
         }
         match limiter.record(sample, record.evidence.telling_streak(), now) {
             Some(Finding::Stalled) => {

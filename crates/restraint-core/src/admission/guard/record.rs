@@ -14,7 +14,7 @@ const ADAPTIVE_TARGET: (f64, f64, f64) = (0.2, 3.0, 20.0);
 /// One time is clearly longer than another by this factor.
 const CLEARLY: f64 = 1.25;
 /// How long misses that a limit did not cure are tolerated: in seconds, and at least in patiences.
-const TOLERANCE: (f64, f64) = (300.0, 200.0);
+pub(super) const TOLERANCE: (f64, f64) = (300.0, 200.0);
 
 #[derive(Debug)]
 pub(super) struct Record {

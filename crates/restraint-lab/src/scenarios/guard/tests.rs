@@ -19,15 +19,20 @@ async fn an_overloaded_service_stays_useful_with_no_settings() {
             .await;
         let wanted = match case {
             Case::Unguarded => 0.0..10.0,
-            // Each client has less than one of the service's slots, and so learns slowly.
-            Case::TwentyClients => 80.0..110.0,
-            Case::NoDeadline | Case::Mix => 90.0..110.0,
+            Case::NoDeadline | Case::Mix | Case::TwentyClients => 90.0..110.0,
             Case::OneRoute | Case::LeavingEarly => 95.0..110.0,
             Case::Adaptive => 97.0..110.0,
             Case::Critical => 99.0..110.0,
         };
         assert!(wanted.contains(&figure), "{figure} for {case:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn clients_whose_circuits_were_opened_by_overload_come_back_with_their_limits() {
+    let goodput = Case::TwentyClients.goodput(Model::new(13, 7, Exponential), 10.0, 20.0, SEED);
+    let goodput = goodput.await;
+    assert!(goodput >= 90.0, "{goodput}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -61,12 +66,12 @@ async fn calls_that_meet_their_deadlines_are_never_held_back() {
 #[tokio::test(start_paused = true)]
 async fn trouble_that_a_limit_cannot_cure_costs_the_healthy_calls_next_to_nothing() {
     for (case, _) in Troubled::ALL {
-        let loss = case.loss(Front::defaults(), 36.0, 120.0, SEED).await;
         let allowed = if case == Troubled::SlowerForGood {
             3.0
         } else {
             1.0
         };
+        let loss = case.loss(Front::defaults(), 36.0, 120.0, SEED).await;
         assert!(loss <= allowed, "{loss} for {case:?}");
     }
     let too_low = Front::Server(Limit::Fixed(4));
@@ -76,6 +81,19 @@ async fn trouble_that_a_limit_cannot_cure_costs_the_healthy_calls_next_to_nothin
             .await
             > 5.0
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adaptive_limit_does_not_take_slow_or_hung_calls_for_a_queue() {
+    let adaptive = Front::Server(Limit::Adaptive);
+    let loss = Troubled::SlowerForGood.loss(adaptive, 36.0, 120.0, SEED);
+    let loss = loss.await;
+    assert!(loss <= 3.0, "{loss}");
+    // In each of these, about a third of the calls hang.
+    for system in [250, 256, 297] {
+        let loss = healthy::random_loss(adaptive, system).await;
+        assert!(loss <= 1.0, "{loss} for system {system}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
