@@ -26,8 +26,8 @@ use queue::{Queue, Waiter};
 use rate::Rate;
 pub use types::{Arrival, Grant, Load, Rank, Turn, Usage};
 
-use crate::policy::AdmissionPolicy;
 use crate::kind::KindId;
+use crate::policy::AdmissionPolicy;
 use crate::sync::atomic::{
     AtomicBool, AtomicU8, AtomicU32, AtomicU64,
     Ordering::{AcqRel, Acquire, Relaxed},
