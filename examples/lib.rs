@@ -21,6 +21,9 @@ mod manual {
     #[doc = include_str!("../docs/guides/meshes.md")]
     struct Meshes;
 
+    #[doc = include_str!("../docs/guides/observing.md")]
+    struct Observing;
+
     #[doc = include_str!("../docs/guides/reloading.md")]
     struct Reloading;
 

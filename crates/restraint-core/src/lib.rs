@@ -18,6 +18,7 @@ pub mod kind;
 mod latency;
 #[cfg(feature = "loops")]
 pub mod loops;
+mod mode;
 mod outcome;
 pub mod pacer;
 pub mod path;
@@ -31,8 +32,9 @@ mod verdict;
 
 pub use keyed::{Keyed, MAX_KEY_LEN, MAX_KEYS, Slot};
 pub use latency::Latency;
+pub use mode::Intervention;
 pub use outcome::{Blame, Health, Outcome};
-pub use report::{Class, Effect, Priority, Report, Stop};
+pub use report::{BudgetLimit, Class, Effect, Priority, Report, Stop};
 pub use text::disturbs_a_line;
 pub use time::{Moment, less_margin};
 pub use verdict::Verdict;

@@ -66,6 +66,31 @@ words! {
 }
 
 words! {
+    /// Which of the limits on retries had no token for one.
+    pub enum BudgetLimit {
+        /// The allowance that all calls of one request share.
+        Request = "request",
+        /// The tenant's bucket.
+        Tenant = "tenant",
+        /// The dependency's bucket in this process.
+        Dependency = "dependency",
+        /// The bucket that processes share.
+        Shared = "shared",
+    }
+}
+
+impl BudgetLimit {
+    /// The setting that gives it its size.
+    pub const fn setting(self) -> &'static str {
+        match self {
+            Self::Request => "retry_allowance",
+            Self::Tenant => "budget.tenant.burst",
+            Self::Dependency | Self::Shared => "budget.burst",
+        }
+    }
+}
+
+words! {
     /// Who goes first under overload. The more important priority compares as greater.
     #[derive(Default, PartialOrd, Ord)]
     pub enum Priority {
@@ -80,7 +105,7 @@ words! {
 }
 
 /// How a call ended: the attempts made, why they stopped, and whether the effect may have happened.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Report {
     attempts: u32,
     stop: Option<Stop>,
@@ -88,6 +113,15 @@ pub struct Report {
     effect: Effect,
     is_final: bool,
     retry_after: Option<Duration>,
+    spent_budget: Option<BudgetLimit>,
+}
+
+/// Which budget was spent is left out, since only the hop that spent it knows.
+impl PartialEq for Report {
+    fn eq(&self, other: &Self) -> bool {
+        let told = |it: &Self| (it.attempts, it.stop, it.class, it.effect, it.is_final);
+        told(self) == told(other) && self.retry_after == other.retry_after
+    }
 }
 
 impl Report {
@@ -101,6 +135,7 @@ impl Report {
             effect: Effect::Applied,
             is_final: false,
             retry_after: None,
+            spent_budget: None,
         }
     }
 
@@ -114,6 +149,7 @@ impl Report {
             effect,
             is_final: false,
             retry_after: None,
+            spent_budget: None,
         }
     }
 
@@ -139,6 +175,22 @@ impl Report {
     pub const fn with_retry_after(mut self, wait: Option<Duration>) -> Self {
         self.retry_after = wait;
         self
+    }
+
+    /// Sets which budget was spent, if the call stopped for that reason.
+    #[must_use]
+    #[inline]
+    pub const fn with_spent_budget(mut self, limit: Option<BudgetLimit>) -> Self {
+        if matches!(self.stop, Some(Stop::Budget)) {
+            self.spent_budget = limit;
+        }
+        self
+    }
+
+    /// Which limit is meant by [`Stop::Budget`]. It is `None` if that was at a lower hop.
+    #[inline]
+    pub const fn spent_budget(&self) -> Option<BudgetLimit> {
+        self.spent_budget
     }
 
     /// Tries spent on the call, counting those that lower hops reported. Zero if it was refused.

@@ -186,7 +186,11 @@ impl fmt::Display for Error {
             Some(name) => write!(f, "the call to {name:?} ")?,
             None => f.write_str("the call ")?,
         }
-        write!(f, "{} ({})", explain(self.report.stop()), self.report)
+        f.write_str(explain(self.report.stop()))?;
+        if let Some(limit) = self.report.spent_budget() {
+            write!(f, " at the {limit} limit, which `{}` sets", limit.setting())?;
+        }
+        write!(f, " ({})", self.report)
     }
 }
 

@@ -56,6 +56,7 @@ mod clock;
 mod context;
 mod engine;
 mod error;
+pub mod event;
 pub mod fault;
 mod freezes;
 #[cfg(feature = "grpc")]
@@ -89,7 +90,9 @@ pub use policy::Policy;
 pub use restraint_core::breaker::{BreakerMode, BreakerState, Grounds};
 pub use restraint_core::budget::Purpose;
 pub use restraint_core::pacer::Paced;
-pub use restraint_core::{Class, Effect, Priority, Report, Stop, UnknownWord, Verdict, policy};
+pub use restraint_core::{
+    BudgetLimit, Class, Effect, Intervention, Priority, Report, Stop, UnknownWord, Verdict, policy,
+};
 #[cfg(feature = "http")]
 pub use server::{Server, ServerLayer};
 pub use shared_budget::SharedBudget;

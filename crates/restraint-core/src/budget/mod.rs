@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub use bucket::{Bucket, Purpose, TOKEN, earning};
 
 use crate::policy::BudgetPolicy;
-use crate::{Keyed, Moment, Slot};
+use crate::{BudgetLimit, Keyed, Moment, Slot};
 
 /// The buckets of one dependency.
 #[derive(Debug)]
@@ -73,13 +73,13 @@ impl Budget {
 
     /// Takes a token from every bucket, or from none.
     pub fn take(&self, payer: Payer<'_>, now: Moment) -> bool {
-        self.take_with(Some(&self.dependency), payer, now)
+        self.spend(payer, false, now).is_ok()
     }
 
     /// Like [`take`](Self::take), where a shared bucket stands in for the dependency's own.
     /// If that one then refuses, call [`refund_payer`](Self::refund_payer).
     pub fn take_from_payer(&self, payer: Payer<'_>, now: Moment) -> bool {
-        self.take_with(None, payer, now)
+        self.spend(payer, true, now).is_ok()
     }
 
     /// Undoes [`take_from_payer`](Self::take_from_payer).
@@ -97,22 +97,26 @@ impl Budget {
         self.dependency.tokens(now)
     }
 
-    fn take_with(&self, dependency: Option<&Bucket>, payer: Payer<'_>, now: Moment) -> bool {
+    /// Takes a token from every bucket, or else names the first that has none. The dependency's
+    /// is left out if it `is_shared`.
+    pub fn spend(&self, payer: Payer<'_>, is_shared: bool, now: Moment) -> Result<(), BudgetLimit> {
         let tenant = self.tenant(payer.tenant, now);
         let buckets = [
-            payer.request,
-            tenant.as_deref().map(|slot| &**slot),
-            dependency,
+            (BudgetLimit::Request, payer.request),
+            (BudgetLimit::Tenant, tenant.as_deref().map(|slot| &**slot)),
+            (
+                BudgetLimit::Dependency,
+                (!is_shared).then_some(&self.dependency),
+            ),
         ];
-        let buckets = buckets.into_iter().flatten();
-        let Some(refused) = buckets
-            .clone()
-            .position(|bucket| !bucket.take(payer.purpose, now))
-        else {
-            return true;
-        };
-        buckets.take(refused).for_each(Bucket::refund);
-        false
+        for (paid, (limit, bucket)) in buckets.into_iter().enumerate() {
+            if bucket.is_some_and(|bucket| !bucket.take(payer.purpose, now)) {
+                let paid = buckets[..paid].iter().filter_map(|(_, bucket)| *bucket);
+                paid.for_each(Bucket::refund);
+                return Err(limit);
+            }
+        }
+        Ok(())
     }
 
     fn tenant(&self, tenant: Option<&str>, now: Moment) -> Option<Arc<Slot<Bucket>>> {

@@ -19,6 +19,7 @@ mod table;
 
 use std::time::Duration;
 
+pub use crate::mode::Mode;
 pub use admission::{AdmissionPolicy, Limit, RatePolicy, Release};
 pub use breaker::{BreakerKey, BreakerPolicy, WhenOpen};
 pub use budget::{BudgetPolicy, TenantPolicy};
@@ -30,6 +31,8 @@ pub use retry::{Backoff, Hedge, Hint, Ownership, PacingPolicy};
 settings! {
     /// How calls to one dependency are timed, retried and limited.
     pub struct Policy {
+        /// Whether the rest is acted on, or only counted.
+        mode: Mode = Mode::Enforce,
         /// The most time a call may take, to the end of its body. A shorter inherited deadline
         /// wins. Unset by default.
         #[format = "format::optional_duration"]

@@ -18,7 +18,7 @@ use super::{Engine, UploadWatch, steps};
 use crate::context::{Cancelled, Context, SetBy};
 use crate::error::{BoxError, Error, Origin};
 use crate::sync::lock;
-use crate::{Class, Report, Stop, clock};
+use crate::{Class, Intervention, Report, Stop, clock};
 
 thread_local! {
     /// Set while a body that fell silent is dropped. The guards of the layers inside it, such as a
@@ -29,6 +29,7 @@ thread_local! {
 /// Dropping it counts as a success: the response had begun well, and its reader left.
 pub(crate) struct BodyGuard {
     shared: Arc<Shared>,
+    deadline: Moment,
     /// The longest that the body may be silent.
     max_silence: Option<Duration>,
     /// Since when its reader has been waiting.
@@ -87,6 +88,7 @@ impl BodyGuard {
             tokio::spawn(watch).abort_handle()
         });
         Self {
+            deadline: shared.context.deadline,
             cancelled: shared.context.cancelled(),
             shared,
             max_silence,
@@ -96,6 +98,12 @@ impl BodyGuard {
             timer: None,
             watchdog,
         }
+    }
+
+    /// Gives an observed body the deadline that it would have had, or else takes all its limits off.
+    pub(super) fn observe(&mut self, deadline: Option<Moment>) {
+        self.deadline = deadline.unwrap_or(Moment::NEVER);
+        self.max_silence = deadline.and(self.max_silence);
     }
 
     /// Keeps the caller's upload from counting as the body's silence.
@@ -118,7 +126,7 @@ impl BodyGuard {
         {
             return Poll::Ready(self.error(Stop::Cancelled, None));
         }
-        let deadline = self.shared.context.deadline;
+        let deadline = self.deadline;
         if deadline == Moment::NEVER && self.max_silence.is_none() {
             return Poll::Pending;
         }
@@ -140,6 +148,14 @@ impl BodyGuard {
         };
         let limit = deadline.min(stalls_at);
         if now < limit && !(is_waiting && self.poll_timer(limit, cx).is_ready()) {
+            return Poll::Pending;
+        }
+        let Shared {
+            engine, context, ..
+        } = &*self.shared;
+        if engine.is_observing() {
+            engine.would_have(Intervention::Timeout, engine.describe_context(context));
+            self.observe(None);
             return Poll::Pending;
         }
         if stalls_at < deadline {

@@ -161,6 +161,9 @@ pub(crate) trait Exchange: HasKind {
 
     /// Annotates the response that goes to the caller.
     fn annotate(&mut self, _response: &mut Self::Response, _report: Report) {}
+
+    /// In observe mode, stands in for [`annotate`](Self::annotate). It changes nothing that is sent.
+    fn annotate_quietly(&mut self, _response: &mut Self::Response, _report: Report) {}
 }
 
 /// What a request's method and headers say about it.

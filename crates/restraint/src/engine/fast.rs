@@ -41,7 +41,7 @@ pub(super) struct FastPath {
 
 /// Where the fast path stopped.
 pub(super) enum Handover<R, E> {
-    /// Before any stage: the call is hedged or paced, or owes the budget a token.
+    /// Before any stage: the call is hedged, paced or observed, or owes the budget a token.
     Unstarted,
     /// Before any stage, because a subscriber wants its spans.
     Traced(Span),
@@ -96,7 +96,7 @@ impl FastPath {
         cx: &mut std::task::Context<'_>,
     ) -> Result<(), Handover<X::Response, X::Error>> {
         let (now, context) = (self.permits.started, &self.inherited);
-        if exchange.is_shed() {
+        if exchange.is_shed() && !engine.is_observing() {
             return Err(Handover::Blocked(Refusal::new(Stop::Shed).into()));
         }
         if K::RETRY
@@ -107,7 +107,8 @@ impl FastPath {
         }
         let is_paced = || engine.pacing.as_ref().is_some_and(PacingStage::is_active);
         if IS_OFF
-            || (K::RETRY && (engine.retry.hedges || is_paced()))
+            || engine.is_never_fast
+            || (K::RETRY && is_paced())
             || (K::BUDGET && !K::RETRY && context.flags.unpaid)
         {
             return Err(Handover::Unstarted);
@@ -267,7 +268,7 @@ impl FastPath {
             started: self.permits.started,
             now: self.permits.started,
         };
-        steps::finish_failure::<K, X>(engine, exchange, &self.inherited, &call, &[], &|| None);
+        steps::finish_failure::<K, X>(engine, exchange, &self.inherited, &call, &[], None);
         steps::error(engine, &call, Origin::REFUSAL, None)
     }
 

@@ -23,6 +23,7 @@
 //! | [`call`] | The future that joins the two paths |
 //! | `body_guard` | What a streaming response keeps of its call |
 //! | [`live`] | How a reload replaces the engine that new calls find |
+//! | [`notify`] | Tells telemetry and the user's callbacks what has happened |
 //! | [`timer`] | The call's one timer |
 //!
 //! # The states of a call
@@ -51,6 +52,7 @@ mod call;
 mod exchange;
 mod fast;
 mod live;
+mod notify;
 mod permits;
 mod slow;
 mod stage;
@@ -82,7 +84,8 @@ pub(crate) use stage::{
 };
 
 use crate::classify::Classifiers;
-use crate::policy::{Hint, InvalidPolicy, Policy};
+use crate::event::Callbacks;
+use crate::policy::{Hint, InvalidPolicy, Mode, Policy};
 #[cfg(feature = "http")]
 use crate::replay_memory::ReplayMemory;
 use crate::shared_budget::SharedBudget;
@@ -95,6 +98,7 @@ pub(crate) struct Config {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) policy: Policy,
     pub(crate) classifiers: Classifiers,
+    pub(crate) callbacks: Callbacks,
     pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
     #[cfg(feature = "http")]
     pub(crate) replay_memory: Option<ReplayMemory>,
@@ -135,6 +139,9 @@ pub(crate) struct Engine {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) policy: Policy,
     pub(crate) classifiers: Classifiers,
+    callbacks: Callbacks,
+    /// Whether every call takes the slow path, because it may be hedged or is only observed.
+    is_never_fast: bool,
     deadline: DeadlineStage,
     retry: RetryStage,
     pub(crate) budget: Option<BudgetStage>,
@@ -180,6 +187,8 @@ impl Engine {
         };
         let seed = config.seed.unwrap_or_else(fresh_seed);
         Ok(Self {
+            callbacks: config.callbacks,
+            is_never_fast: policy.hedge.is_some() || policy.mode == Mode::Observe,
             deadline: DeadlineStage::new(&policy),
             retry: RetryStage::new::<K>(&policy),
             budget,
@@ -213,6 +222,7 @@ impl Engine {
             name: self.name.clone(),
             policy: self.policy.clone(),
             classifiers: self.classifiers.clone(),
+            callbacks: self.callbacks.clone(),
             shared_budget: self.shared_budget.clone(),
             #[cfg(feature = "http")]
             replay_memory: None,
@@ -222,6 +232,11 @@ impl Engine {
 
     pub(crate) fn name(&self) -> &str {
         self.telemetry.name()
+    }
+
+    #[inline]
+    pub(crate) fn is_observing(&self) -> bool {
+        self.policy.mode == Mode::Observe
     }
 
     /// A fraction from 0 to 1. Only failures draw one, so successes never meet this lock.

@@ -73,7 +73,7 @@ impl Permits {
     ) -> Result<(), Blocked> {
         debug_assert!(self.is_empty(), "an attempt holds nothing in the queue");
         if let Some(admission) = &engine.admission {
-            self.permit = Some(admission.poll(place, now, waker)?);
+            self.permit = Some(admission.poll(engine, place, now, waker)?);
         }
         Ok(())
     }

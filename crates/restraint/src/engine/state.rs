@@ -10,6 +10,7 @@ use crate::context::ambient::{self, Frame};
 
 /// It follows from the inherited context and the start alone. So the fast path keeps only those,
 /// and works this out again if it has to hand over.
+#[derive(Clone)]
 pub(super) struct CallState {
     pub(super) context: Context,
     pub(super) cutoff: Cutoff,
@@ -93,11 +94,23 @@ impl CallState {
         if K::BUDGET {
             context.flags.unpaid = false;
         }
+        (Self::frame::<K>(context), timeout)
+    }
+
+    /// As [`begin_attempt`](Self::begin_attempt), for a call that is only observed. Its attempt has
+    /// no timeout, and claims no retries.
+    pub(super) fn begin_observed<K: Stages>(&mut self) -> (Frame, Moment) {
+        self.ledger.dispatch();
+        (Self::frame::<K>(self.context.clone()), Moment::NEVER)
+    }
+
+    #[inline(always)]
+    fn frame<K: Stages>(context: Context) -> Frame {
         let mut frame = Frame::new(context);
         if K::SERVER {
             frame.adopt_mailbox();
         }
-        (frame, timeout)
+        frame
     }
 
     /// When an attempt with this timeout is given up.

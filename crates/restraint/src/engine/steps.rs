@@ -14,7 +14,7 @@ use super::{Dispatch, Engine, Exchange, HasKind, Stages};
 use crate::context::ambient::{self, Frame};
 use crate::context::{Context, nesting};
 use crate::error::{BoxError, Error, Origin};
-use crate::telemetry::Finished;
+use crate::telemetry::{Finished, is_news};
 use crate::{Class, Stop};
 
 /// The parts of an attempt that a poll needs.
@@ -114,6 +114,7 @@ pub(super) fn record_outcome<K: Stages>(
 fn record_usual(engine: &Engine, call: &dyn HasKind, started: Moment, answered: Moment) {
     let kind = call.kind(&engine.kinds, answered);
     kind.record_success(started, answered);
+    engine.note_served(answered);
 }
 
 /// Gives back what a successful attempt holds, and credits the budget.
@@ -164,20 +165,24 @@ pub(super) fn count<K: Stages, X: Exchange>(engine: &Engine, exchange: &X, call:
     engine.telemetry.finished(call, is_timed, operation, levels);
 }
 
-/// [Finishes](finish) a call that failed, and warns of it. `delays` are its backoffs.
+/// [Finishes](finish) a call that failed, and tells of it. `delays` are its backoffs.
 pub(super) fn finish_failure<K: Stages, X: Exchange>(
     engine: &Engine,
     exchange: &X,
     context: &Context,
     call: &Finished,
     delays: &[Duration],
-    cause: &dyn Fn() -> Option<String>,
+    cause: Option<&(dyn std::error::Error + 'static)>,
 ) {
     finish::<K, X>(engine, exchange, context, call);
+    if !is_news(call.report) {
+        return;
+    }
     if K::RETRY {
         let operation = exchange.operation();
         engine.telemetry.gave_up(call, operation, delays, cause);
     }
+    engine.gave_up(exchange, context, call, cause);
 }
 
 /// The error of a call that has [finished](finish_failure) without a response.

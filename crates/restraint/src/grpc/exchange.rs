@@ -303,4 +303,8 @@ where
         }
         ending.stamp(fields, report);
     }
+
+    fn annotate_quietly(&mut self, reply: &mut Reply<B>, report: Report) {
+        reply.head.extensions.insert(report);
+    }
 }

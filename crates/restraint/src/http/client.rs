@@ -407,4 +407,8 @@ where
     fn annotate(&mut self, reply: &mut Reply<B>, report: Report) {
         reply.head.extensions.insert(report);
     }
+
+    fn annotate_quietly(&mut self, reply: &mut Reply<B>, report: Report) {
+        reply.head.extensions.insert(report);
+    }
 }

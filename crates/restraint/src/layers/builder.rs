@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::{Config, Judges, Live, Parent, Stages};
-use crate::policy::{InvalidPolicy, Policy};
+use crate::policy::{InvalidPolicy, Mode, Policy};
 use crate::{CallOptions, Verdict};
 
 /// Builds the layer or stack `K`. It offers the settings that `K` acts on.
@@ -46,6 +46,13 @@ impl<K: Stages> Builder<K> {
     /// takes from it only what concerns that layer.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.config.policy = policy;
+        self
+    }
+
+    /// With [`Mode::Observe`], each call is sent once and its answer is returned untouched. What the
+    /// policy would have done is counted in [snapshots](crate::Snapshot::would_have) and metrics.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.config.policy.mode = mode;
         self
     }
 

@@ -7,6 +7,7 @@ mod admission;
 mod breaker;
 mod budget;
 mod builder;
+mod callbacks;
 mod deadline;
 mod dependency;
 mod retry;

@@ -3,7 +3,8 @@ use std::time::Duration;
 use restraint_core::breaker::Refusing;
 
 use crate::engine::Engine;
-use crate::{BreakerMode, BreakerState, Grounds, Paced, Priority, Stop, clock};
+use crate::policy::Mode;
+use crate::{BreakerMode, BreakerState, Grounds, Intervention, Paced, Priority, Stop, clock};
 
 /// The counts and state of a layer or stack at one moment. Counts run from when it was built.
 #[derive(Clone, Debug)]
@@ -11,6 +12,8 @@ use crate::{BreakerMode, BreakerState, Grounds, Paced, Priority, Stop, clock};
 pub struct Snapshot {
     /// Its name.
     pub name: String,
+    /// Whether it acts on its policy.
+    pub mode: Mode,
     /// Calls that have ended.
     pub calls: u64,
     /// Those that succeeded.
@@ -35,6 +38,7 @@ pub struct Snapshot {
     /// The admission limits, if there are any.
     pub admission: Option<AdmissionSnapshot>,
     stopped: [u64; Stop::ALL.len()],
+    interventions: [u64; Intervention::ALL.len()],
 }
 
 /// The state of a circuit breaker.
@@ -111,6 +115,7 @@ impl Snapshot {
         let p99 = engine.latency.p99();
         Self {
             name: engine.name().to_owned(),
+            mode: engine.policy.mode,
             calls: succeeded + stopped.iter().sum::<u64>(),
             succeeded,
             attempts: succeeded + telemetry.other_attempts(),
@@ -135,7 +140,13 @@ impl Snapshot {
                 shed_below: admission.lowest_priority(),
             }),
             stopped,
+            interventions: telemetry.interventions(),
         }
+    }
+
+    /// How often it would have done this, while it was in [observe mode](Mode::Observe).
+    pub fn would_have(&self, intervention: Intervention) -> u64 {
+        self.interventions[intervention as usize]
     }
 
     /// Calls that failed and stopped for this reason. A dropped call counts as cancelled.

@@ -50,6 +50,11 @@ impl Caller {
         if self.envoy && report.is_final() {
             headers.insert("x-envoy-ratelimited", HeaderValue::from_static("true"));
         }
+        self.notify_parent(report);
+    }
+
+    #[inline]
+    pub(super) fn notify_parent(&self, report: Report) {
         if let Some(parent) = &self.parent {
             // A relay leaves these to the application that called it. If that fails too, its own
             // callers must not repeat the whole request.

@@ -165,6 +165,10 @@ where
             self.inbound.caller.annotate(reply, report);
         }
     }
+
+    fn annotate_quietly(&mut self, _: &mut Self::Response, report: Report) {
+        self.inbound.caller.notify_parent(report);
+    }
 }
 
 /// Goes with the handler, just before the request's permit is given back. If work that the handler

@@ -15,6 +15,7 @@ use super::target::Target;
 use crate::context::{InnerReports, Node, Owner, SetBy};
 use crate::http::fields::digits;
 use crate::http::{CallHeader, claim};
+use crate::policy::Mode;
 use crate::{CallOptions, Context, Policy, Priority, clock};
 
 const ENVOY_TIMEOUT: http::HeaderName =
@@ -86,7 +87,7 @@ impl Inbound {
             tenant: call.tenant.filter(|_| policy.trusted),
             allowance: settings
                 .retry_allowance
-                .filter(|_| !has_allowance)
+                .filter(|_| !has_allowance && policy.mode == Mode::Enforce)
                 .map(Bucket::fixed),
             mailbox: Some(Mutex::new(InnerReports::NOTHING)),
             max_wait,

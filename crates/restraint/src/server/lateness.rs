@@ -61,9 +61,7 @@ pub(super) fn should_shed(engine: &Engine, context: &mut Context) -> bool {
     let lateness = read(now);
     let (entry, has_changed) = busy.judge(lateness, patience, now);
     if has_changed {
-        engine
-            .telemetry
-            .busy_runtime_changed(engine.levels(now), lateness.current, patience);
+        engine.busy_runtime_changed(lateness.current, patience, now);
     }
     match entry {
         Entry::Serve(waited) => {

@@ -3,7 +3,7 @@
 use restraint_core::Moment;
 use restraint_core::admission::Load;
 
-use crate::{BreakerState, Report};
+use crate::{BreakerState, Class, Report, Stop};
 
 /// A call that has ended.
 #[derive(Clone, Copy)]
@@ -13,6 +13,13 @@ pub(crate) struct Finished {
     pub(crate) sent: u32,
     pub(crate) started: Moment,
     pub(crate) now: Moment,
+}
+
+/// Whether a failure is worth telling of: it is not the caller's own affair, or its owner's.
+#[inline]
+pub(crate) fn is_news(report: Report) -> bool {
+    report.class() != Some(Class::Rejected)
+        && !matches!(report.stop(), Some(Stop::Owned | Stop::Cancelled))
 }
 
 /// The state of a layer's stages at one moment. What the layer lacks is `None`.

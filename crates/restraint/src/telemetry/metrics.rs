@@ -10,7 +10,7 @@ use restraint_core::breaker::Change;
 use restraint_core::{Keyed, Moment};
 
 use super::{Finished, Levels};
-use crate::{BreakerState, Grounds, Paced, Stop};
+use crate::{BreakerState, Grounds, Intervention, Paced, Stop};
 
 /// Operations with series of their own. Any more are labelled `other`.
 const MAX_OPERATIONS: u32 = 256;
@@ -101,6 +101,12 @@ impl Metrics {
             .set(u8::from(grounds == Some(*each)));
         }
         self.set_gauges(levels);
+    }
+
+    pub(super) fn count_intervention(&self, intervention: Intervention, count: u64) {
+        let mut labels = self.labels.clone();
+        labels.push(Label::new("intervention", intervention.as_str()));
+        counter!("restraint_observed_total", labels).increment(count);
     }
 
     pub(super) fn pacing_changed(&self, paced: Paced) {
@@ -219,6 +225,10 @@ fn describe() {
     describe_counter!(
         "restraint_breaker_transitions_total",
         "Times a circuit opened or closed"
+    );
+    describe_counter!(
+        "restraint_observed_total",
+        "What a policy in observe mode would have done"
     );
     describe_gauge!(
         "restraint_budget_tokens",

@@ -7,16 +7,17 @@ mod metrics;
 mod overload;
 mod refusals;
 mod spans;
+mod spell;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-pub(crate) use events::{Finished, Levels};
+pub(crate) use events::{Finished, Levels, is_news};
 use restraint_core::Moment;
 pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
-use crate::{Class, Stop};
+use crate::{BudgetLimit, Class, Intervention, Stop};
 
 /// A dependency warns of at most `WARNING_BURST` calls at once, and then of one in this time.
 const WARNING_GAP: Duration = Duration::from_secs(1);
@@ -29,6 +30,8 @@ pub(crate) struct Telemetry {
     stopped: [AtomicU64; Stop::ALL.len()],
     /// Attempts besides the one that each success took, so that the usual call counts once.
     other_attempts: AtomicU64,
+    interventions: [AtomicU64; Intervention::ALL.len()],
+    pub(crate) shedding: spell::Spell,
     warnings_paid_until: AtomicU64,
     unwarned: AtomicU64,
     #[cfg(feature = "metrics")]
@@ -45,6 +48,8 @@ impl Telemetry {
             succeeded: AtomicU64::new(0),
             stopped: Default::default(),
             other_attempts: AtomicU64::new(0),
+            interventions: Default::default(),
+            shedding: spell::Spell::default(),
             warnings_paid_until: AtomicU64::new(0),
             unwarned: AtomicU64::new(0),
             #[cfg(feature = "metrics")]
@@ -86,19 +91,24 @@ impl Telemetry {
         }
     }
 
-    /// Warns of a call that failed, unless the failure is the caller's own affair or its owner's.
+    /// Counts what an observed policy would have done.
+    pub(crate) fn count_intervention(&self, intervention: Intervention) {
+        self.interventions[intervention as usize].fetch_add(1, Relaxed);
+        #[cfg(feature = "metrics")]
+        self.metrics.count_intervention(intervention, 1);
+    }
+
+    /// Warns of a call that failed.
     #[inline]
     pub(crate) fn gave_up(
         &self,
         call: &Finished,
         operation: Option<&str>,
         delays: &[Duration],
-        cause: &dyn Fn() -> Option<String>,
+        cause: Option<&(dyn std::error::Error + 'static)>,
     ) {
         let report = call.report;
-        let is_news = report.class() != Some(Class::Rejected)
-            && !matches!(report.stop(), Some(Stop::Owned | Stop::Cancelled));
-        if !is_news || !self.may_warn(call.now) {
+        if !self.may_warn(call.now) {
             return;
         }
         // Debug formatting escapes the operation and the cause, which may hold a peer's text.
@@ -108,12 +118,14 @@ impl Telemetry {
             dependency = self.name(),
             operation,
             reason = report.stop().map(Stop::as_str),
+            budget = report.spent_budget().map(BudgetLimit::as_str),
+            key = report.spent_budget().map(BudgetLimit::setting),
             class = report.class().map(Class::as_str),
             attempts = report.attempts(),
             ?delays,
             effect = report.effect().as_str(),
             elapsed = ?call.now.since(call.started),
-            cause = cause(),
+            cause = cause.map(ToString::to_string),
             suppressed = self.unwarned.swap(0, Relaxed),
             "a call gave up"
         );
@@ -139,6 +151,12 @@ impl Telemetry {
 
     pub(crate) fn stopped(&self) -> [u64; Stop::ALL.len()] {
         self.stopped.each_ref().map(|count| count.load(Relaxed))
+    }
+
+    pub(crate) fn interventions(&self) -> [u64; Intervention::ALL.len()] {
+        self.interventions
+            .each_ref()
+            .map(|count| count.load(Relaxed))
     }
 
     pub(crate) fn other_attempts(&self) -> u64 {

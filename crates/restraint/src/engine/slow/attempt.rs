@@ -189,13 +189,13 @@ impl AttemptState {
     fn begin<K: Stages, X: Exchange>(&mut self, retry_loop: &mut RetryLoop<'_, K, X>, now: Moment) {
         let call = &mut *retry_loop.call;
         let (context, resends) = (call.context.clone(), call.ledger.sent());
-        (self.frame, self.timeout) = call.begin_attempt::<K>(
-            retry_loop.engine,
-            retry_loop.exchange,
-            context,
-            self.gate.costs_token,
-            now,
-        );
+        let (engine, costs_token) = (retry_loop.engine, self.gate.costs_token);
+        (self.frame, self.timeout) = if engine.is_observing() {
+            call.begin_observed::<K>()
+        } else {
+            call.begin_attempt::<K>(engine, retry_loop.exchange, context, costs_token, now)
+        };
+        retry_loop.tell_of_retry(self.gate.is_hedge, now);
         self.phase = Phase::Running;
         self.permits.started = now;
         self.permits.answered = None;

@@ -30,7 +30,7 @@ pub(super) struct Gate {
     not_before: Moment,
     pub(super) costs_token: bool,
     /// A hedge is worth making only at once, so it waits for nothing but a shared budget.
-    is_hedge: bool,
+    pub(super) is_hedge: bool,
 }
 
 impl Gate {

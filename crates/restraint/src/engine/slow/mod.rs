@@ -1,4 +1,4 @@
-//! The slow path, for a call that waits, fails, hedges, streams or is traced.
+//! The slow path, for a call that waits, fails, hedges, streams, or is traced or observed.
 //!
 //! | File | Job |
 //! |-|-|
@@ -8,12 +8,14 @@
 //! | [`judge`] | From what an attempt returned to its outcome |
 //! | [`retry_loop`] | What follows an attempt: the call's end, or another attempt |
 //! | [`hedge`] | When to race a slow attempt with another |
+//! | [`shadow`] | In observe mode, what would have become of the call |
 
 mod attempt;
 mod gate;
 mod hedge;
 mod judge;
 mod retry_loop;
+mod shadow;
 
 use std::ops::ControlFlow;
 use std::pin::Pin;
@@ -26,6 +28,7 @@ use hedge::Hedges;
 use restraint_core::Moment;
 use restraint_core::admission::Fate;
 use retry_loop::{History, RetryLoop};
+use shadow::Shadow;
 
 use super::fast::{FastPath, Handover};
 use super::stage::Blocked;
@@ -60,6 +63,7 @@ impl<F, R> SlowPath<F, R> {
         exchange: &X,
     ) -> (Self, Option<Ending<R, X::Error>>) {
         let started = fast.permits.started;
+        let observed = engine.is_observing().then(|| fast.inherited.clone());
         let mut call = CallState::new::<K, X>(engine, exchange, fast.inherited, started);
         let mut main = AttemptState::idle(fast.permits);
         let mut history = History::default();
@@ -81,7 +85,11 @@ impl<F, R> SlowPath<F, R> {
             }
             Handover::Failed(error) => (None, Some(Ending::Failed(error))),
         };
-        if let Some(gate) = gate {
+        if let Some(mut gate) = gate {
+            if let Some(inherited) = observed {
+                let gate = std::mem::replace(&mut gate, Gate::passed());
+                history.shadow = Some(Box::new(Shadow::split(&mut call, inherited, gate)));
+            }
             main.launch(gate);
         } else if !matches!(ending, Some(Ending::Refused(_) | Ending::Broken(_))) {
             // The fast path has sent the attempt.
@@ -119,23 +127,41 @@ impl<F, R> SlowPath<F, R> {
         X: Exchange<Future = F, Response = R>,
         F: Future<Output = Result<R, X::Error>>,
     {
+        let now = clock::now();
+        let shadow_due = self
+            .history
+            .shadow
+            .as_mut()
+            .map_or(Moment::NEVER, |shadow| {
+                shadow.poll::<K, X>(&mut self.attempts.main.permits, engine, exchange, now, cx)
+            });
         let mut retry_loop =
             RetryLoop::<K, X>::new(engine, exchange, &mut self.call, &mut self.history);
-        let now = clock::now();
         if let Some(ending) = ending
             && let ControlFlow::Break(result) =
                 retry_loop.follow(&mut self.attempts.main, ending, false, now)
         {
             return PollUntil::Ready(result);
         }
-        let polled = self.attempts.poll(future, &mut retry_loop, now, cx);
-        if let PollUntil::Pending(_) = polled {
-            if self.attempts.main.phase == Phase::Running {
-                retry_loop.drop_failed_response();
+        match self.attempts.poll(future, &mut retry_loop, now, cx) {
+            PollUntil::Pending(until) => {
+                if self.attempts.main.phase == Phase::Running {
+                    retry_loop.drop_failed_response();
+                }
+                self.wake_on_cancellation(cx);
+                PollUntil::Pending(until.min(shadow_due))
             }
-            self.wake_on_cancellation(cx);
+            ready => {
+                self.end_shadow(engine, now);
+                ready
+            }
         }
-        polled
+    }
+
+    fn end_shadow(&mut self, engine: &Engine, now: Moment) {
+        if let Some(shadow) = &mut self.history.shadow {
+            shadow.leave(engine, now);
+        }
     }
 
     fn wake_on_cancellation(&mut self, cx: &mut Context<'_>) {
@@ -156,7 +182,9 @@ impl<F, R> SlowPath<F, R> {
         exchange: &dyn HasKind,
         future: Pin<&mut Option<F>>,
     ) {
-        let (call, now) = (&self.call, clock::now());
+        let now = clock::now();
+        self.end_shadow(engine, now);
+        let call = &self.call;
         let in_flight = self.attempts.main.phase == Phase::Running;
         for (attempt, future) in self.attempts.with_futures(future) {
             attempt.abandon(future, engine, exchange, call, now);

@@ -1,5 +1,6 @@
 //! What follows an attempt: the call's end, or another attempt.
 
+use std::error::Error as StdError;
 use std::marker::PhantomData;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
@@ -12,12 +13,14 @@ use tracing::Span;
 
 use super::attempt::{AttemptState, Ending, Phase};
 use super::gate::Gate;
+use super::shadow::{self, Shadow};
 use crate::engine::stage::{Refusal, RetryStage};
 use crate::engine::state::CallState;
 use crate::engine::{Engine, Exchange, Stages, steps};
 use crate::error::{BoxError, Error, Origin, TimedOut};
-use crate::telemetry::{self, Finished};
-use crate::{Class, Effect, Report, Stop};
+use crate::event::{self, deliver};
+use crate::telemetry::{self, Finished, is_news};
+use crate::{BudgetLimit, Class, Effect, Report, Stop};
 
 const DELAYS_LOGGED: usize = 16;
 
@@ -35,13 +38,17 @@ pub(super) struct History<R> {
     last: Option<Failure<R>>,
     /// The first few backoffs, for the warning.
     delays: Vec<Duration>,
+    /// The budget that refused a retry, here or in a layer inside.
+    spent_budget: Option<BudgetLimit>,
     pub(super) span: Option<Span>,
+    pub(super) shadow: Option<Box<Shadow>>,
 }
 
 /// A failed attempt, kept in case no better one follows.
 struct Failure<R> {
     outcome: Outcome,
     cause: Cause<R>,
+    ended: Moment,
     /// It ended while another attempt was in flight, so nothing has acted on its advice yet.
     was_in_race: bool,
 }
@@ -53,6 +60,16 @@ enum Cause<R> {
     Error(Option<BoxError>),
 }
 
+impl<R> Cause<R> {
+    /// Lends it as an error, which for a response has to be made.
+    fn lend<X: Exchange<Response = R>>(&self, to: impl FnOnce(Option<&(dyn StdError + 'static)>)) {
+        match self {
+            Self::Response(response) => to(Some(&*X::describe(response))),
+            Self::Error(source) => to(source.as_deref().map(|source| source as _)),
+        }
+    }
+}
+
 /// Breaks with the call's result, or continues with its attempts.
 type Flow<R> = ControlFlow<Result<R, Error>>;
 
@@ -61,7 +78,9 @@ impl<R> Default for History<R> {
         Self {
             last: None,
             delays: Vec::new(),
+            spent_budget: None,
             span: None,
+            shadow: None,
         }
     }
 }
@@ -105,7 +124,10 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             Ending::Refused(refusal) => return self.refused(attempt, refusal, is_race, now),
             Ending::Answered(response, outcome) => (outcome, Cause::Response(response)),
             Ending::Failed(error) => {
-                let (outcome, source) = self.judge_error(error.into(), attempt.is_nested);
+                let error = error.into();
+                let inner = error.downcast_ref::<Error>();
+                self.history.spent_budget = inner.and_then(|it| it.report().spent_budget());
+                let (outcome, source) = self.judge_error(error, attempt.is_nested);
                 (outcome, Cause::Error(source))
             }
             Ending::Broken(error) => {
@@ -158,6 +180,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
                 let failure = Failure {
                     outcome,
                     cause,
+                    ended: now,
                     was_in_race: is_race,
                 };
                 self.failed(attempt, failure, now)
@@ -201,7 +224,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
                 now,
             );
         }
-        self.exchange.annotate(&mut response, report);
+        self.annotate(&mut response, report);
         let call = self.end_span(report, now);
         steps::finish::<K, X>(self.engine, self.exchange, &self.call.context, &call);
         Ok(response)
@@ -238,7 +261,14 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             replayable: K::RETRY && self.exchange.is_replayable(),
         };
         let ledger = &mut self.call.ledger;
-        match RetryStage::after_failure::<K>(self.engine, ledger, &outcome, interrupted, room) {
+        let next = match &mut self.history.shadow {
+            Some(shadow) if K::RETRY && interrupted.is_none() => {
+                shadow.failed::<K, X>(&outcome, self.engine, self.exchange, now);
+                Next::Stop(shadow::report(self.engine, ledger, &outcome, room))
+            }
+            _ => RetryStage::after_failure::<K>(self.engine, ledger, &outcome, interrupted, room),
+        };
+        match next {
             Next::Resend => attempt.launch(Gate::new(false, now)),
             Next::Retry(delay) => {
                 attempt.launch(Gate::new(true, now + delay));
@@ -306,6 +336,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         if is_race {
             return Continue(());
         }
+        self.history.spent_budget = refusal.spent_budget;
         let report = self.call.ledger.give_up(refusal.stop);
         let Some(last) = self.history.last.take() else {
             let report = report.with_retry_after(refusal.retry_after);
@@ -337,29 +368,65 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         mut cause: Cause<X::Response>,
         now: Moment,
     ) -> Result<X::Response, Error> {
+        let report = report.with_spent_budget(self.history.spent_budget);
         if let Cause::Response(response) = &mut cause {
             if X::is_streaming(response) {
                 self.guard_body(None, response, report, now);
             }
-            self.exchange.annotate(response, report);
+            self.annotate(response, report);
         }
         let call = self.end_span(report, now);
-        let describe = || match &cause {
-            Cause::Response(response) => Some(X::describe(response).to_string()),
-            Cause::Error(source) => source.as_ref().map(ToString::to_string),
-        };
         let (context, delays) = (&self.call.context, &self.history.delays);
-        steps::finish_failure::<K, X>(
-            self.engine,
-            self.exchange,
-            context,
-            &call,
-            delays,
-            &describe,
-        );
+        let finish = |cause: Option<&(dyn StdError + 'static)>| {
+            steps::finish_failure::<K, X>(
+                self.engine,
+                self.exchange,
+                context,
+                &call,
+                delays,
+                cause,
+            );
+        };
+        if is_news(report) {
+            cause.lend::<X>(finish);
+        } else {
+            finish(None);
+        }
         match cause {
             Cause::Response(response) => Ok(response),
             Cause::Error(source) => Err(steps::error(self.engine, &call, origin, source)),
+        }
+    }
+
+    fn annotate(&mut self, response: &mut X::Response, report: Report) {
+        if self.engine.is_observing() {
+            self.exchange.annotate_quietly(response, report);
+        } else {
+            self.exchange.annotate(response, report);
+        }
+    }
+
+    /// Tells the callback of the attempt that has just been dispatched, unless it is the first.
+    pub(super) fn tell_of_retry(&self, is_hedge: bool, now: Moment) {
+        let Some(callback) = &self.engine.callbacks.retry else {
+            return;
+        };
+        let last = self.history.last.as_ref().filter(|_| !is_hedge);
+        let tell = |cause: Option<&(dyn StdError + 'static)>| {
+            let event = event::Retry {
+                call: self.engine.describe(&*self.exchange, &self.call.context),
+                attempt: self.call.ledger.sent(),
+                is_hedge,
+                delay: last.map_or(Duration::ZERO, |last| now.since(last.ended)),
+                class: last.and_then(|last| last.outcome.class),
+                cause,
+            };
+            deliver(|| callback(&event));
+        };
+        match last {
+            Some(last) => last.cause.lend::<X>(tell),
+            None if is_hedge => tell(None),
+            None => {}
         }
     }
 
@@ -437,6 +504,9 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             is_open_ended,
             attempt_timeout,
         );
+        if let Some(shadow) = &self.history.shadow {
+            guard.observe(shadow.body_deadline());
+        }
         guard.allow_for_upload(|| self.exchange.watch_upload());
         X::attach(response, guard);
     }

@@ -130,6 +130,10 @@ impl AdmissionStage {
             .admission
             .sheds_at_once(rank, || context.tenant().is_some())
         {
+            // What an operator sheds is no sign of overload.
+            if context.priority() >= self.lowest_priority() {
+                engine.note_shed(now);
+            }
             return Err(SHED);
         }
         let arrival = Arrival {
@@ -141,16 +145,17 @@ impl AdmissionStage {
         };
         let turn = self.admission.arrive(arrival, now, waker);
         self.report_change(engine, now);
-        permit_for(turn, now)
+        permit_for(engine, turn, now)
     }
 
     pub(in crate::engine) fn poll(
         &self,
+        engine: &Engine,
         place: Place,
         now: Moment,
         waker: &Waker,
     ) -> Result<Permit, Blocked> {
-        permit_for(self.admission.poll(place, now, waker), now)
+        permit_for(engine, self.admission.poll(place, now, waker), now)
     }
 
     pub(super) fn meet_open_circuit(&self, kind: KindId, now: Moment) -> Option<Moment> {
@@ -236,8 +241,7 @@ impl AdmissionStage {
 
     fn report_change(&self, engine: &Engine, now: Moment) {
         if let Some(change) = self.admission.take_change() {
-            let levels = || engine.levels(now);
-            engine.telemetry.guard_changed(&change, levels);
+            engine.guard_changed(&change, now);
         }
     }
 
@@ -274,10 +278,13 @@ impl AdmissionStage {
     }
 }
 
-fn permit_for(turn: Turn, now: Moment) -> Result<Permit, Blocked> {
+fn permit_for(engine: &Engine, turn: Turn, now: Moment) -> Result<Permit, Blocked> {
     match turn {
         Turn::Admitted(grant) => Ok(Permit::new(grant, now)),
-        Turn::Shed => Err(SHED),
+        Turn::Shed => {
+            engine.note_shed(now);
+            Err(SHED)
+        }
         Turn::Waiting(place, until) => Err(Blocked::Queued(place, until)),
     }
 }

@@ -205,10 +205,7 @@ impl BreakerStage {
         }
         let evidence = (mark, circuit.wants_kind(mark).then(|| &*kind));
         if let Some(change) = circuit.record(policy, taken, evidence, now, || engine.jitter()) {
-            let levels = || engine.levels(now);
-            engine
-                .telemetry
-                .breaker_changed(&change, circuit.key(), levels);
+            engine.breaker_changed(&change, circuit.key(), now);
         }
     }
 

@@ -10,12 +10,11 @@ use restraint_core::budget::{Budget, Payer};
 use super::Refusal;
 use crate::context::Context;
 use crate::engine::Predecessors;
-use crate::policy::{BudgetPolicy, InvalidPolicy, Policy};
+use crate::policy::{BudgetPolicy, InvalidPolicy, Mode, Policy};
 use crate::shared_budget::SharedBudget;
 use crate::sync::lock;
-use crate::{Stop, clock};
+use crate::{BudgetLimit, clock};
 
-const EMPTY: Refusal = Refusal::new(Stop::Budget);
 const NO_SHARED_BUDGET: InvalidPolicy = InvalidPolicy::new(
     "budget.fleet",
     "needs a `shared_budget`, such as restraint-fleet's",
@@ -23,6 +22,8 @@ const NO_SHARED_BUDGET: InvalidPolicy = InvalidPolicy::new(
 
 pub(crate) struct BudgetStage {
     policy: BudgetPolicy,
+    /// Retries that are only imagined must not spend what real ones draw on.
+    mode: Mode,
     budget: Arc<Budget>,
     /// Stands in for the dependency's own bucket. Those of requests and tenants stay in `budget`.
     shared: Option<Arc<dyn SharedBudget>>,
@@ -38,21 +39,24 @@ impl BudgetStage {
         shared: Option<Arc<dyn SharedBudget>>,
         predecessors: Predecessors<'_, Self>,
     ) -> Result<Option<Self>, InvalidPolicy> {
+        let mode = policy.mode;
         let Some(policy) = policy.budget.clone() else {
             return Ok(None);
         };
         if policy.fleet.is_some() && shared.is_none() {
             return Err(NO_SHARED_BUDGET);
         }
-        let budget = match predecessors.choose(|it| it.policy == policy) {
-            Some(previous) if previous.policy == policy => Arc::clone(&previous.budget),
+        let is_same = |it: &Self| it.policy == policy && it.mode == mode;
+        let budget = match predecessors.choose(is_same) {
+            Some(previous) if is_same(previous) => Arc::clone(&previous.budget),
             Some(previous) => Arc::new(previous.budget.reconfigured(&policy, clock::now())),
             None => Arc::new(Budget::new(&policy, clock::now())),
         };
         Ok(Some(Self {
             policy,
+            mode,
             budget,
-            shared,
+            shared: shared.filter(|_| mode == Mode::Enforce),
         }))
     }
 
@@ -82,14 +86,12 @@ impl BudgetStage {
         context: &Context,
         now: Moment,
     ) -> Result<Option<TokenRequest>, Refusal> {
-        let payer = context.payer();
-        match &self.shared {
-            None if self.budget.take(payer, now) => Ok(None),
-            Some(shared) if self.take_from(payer, now) => {
-                Ok(Some(TokenRequest(Mutex::new(shared.take(payer.purpose)))))
-            }
-            _ => Err(EMPTY),
-        }
+        let mut payer = context.payer();
+        payer.request = payer.request.filter(|_| self.mode == Mode::Enforce);
+        let spent = self.budget.spend(payer, self.shared.is_some(), now);
+        spent.map_err(Refusal::spent)?;
+        let shared = self.shared.as_ref();
+        Ok(shared.map(|shared| TokenRequest(Mutex::new(shared.take(payer.purpose)))))
     }
 
     pub(in crate::engine) fn poll(
@@ -97,7 +99,11 @@ impl BudgetStage {
         cx: &mut std::task::Context<'_>,
     ) -> Poll<Result<(), Refusal>> {
         let is_granted = ready!(lock(&request.0).as_mut().poll(cx));
-        Poll::Ready(if is_granted { Ok(()) } else { Err(EMPTY) })
+        Poll::Ready(if is_granted {
+            Ok(())
+        } else {
+            Err(Refusal::spent(BudgetLimit::Shared))
+        })
     }
 
     /// Takes tokens from the request's and the tenant's buckets alone.

@@ -143,6 +143,8 @@ fn leave_margin(context: &mut Context, now: Moment) {
 }
 
 impl Cutoff {
+    pub(in crate::engine) const NEVER: Self = Self::at(Moment::NEVER, false);
+
     #[inline(always)]
     const fn at(at: Moment, is_own: bool) -> Self {
         Self {

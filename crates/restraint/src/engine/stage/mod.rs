@@ -38,8 +38,8 @@ use restraint_core::admission::Place;
 pub(super) use retry::RetryStage;
 
 use super::Live;
-use crate::Stop;
 use crate::context::Context;
+use crate::{BudgetLimit, Stop};
 
 /// A layer or stack, and the stages that its calls go through.
 pub trait Stages: Sized {
@@ -117,6 +117,7 @@ pub(super) enum Blocked {
 pub(super) struct Refusal {
     pub(super) stop: Stop,
     pub(super) retry_after: Option<Duration>,
+    pub(super) spent_budget: Option<BudgetLimit>,
 }
 
 impl Refusal {
@@ -125,14 +126,22 @@ impl Refusal {
         Self {
             stop,
             retry_after: None,
+            spent_budget: None,
         }
     }
 
     #[inline]
     const fn with_wait(stop: Stop, wait: Duration) -> Self {
         Self {
-            stop,
             retry_after: Some(wait),
+            ..Self::new(stop)
+        }
+    }
+
+    const fn spent(limit: BudgetLimit) -> Self {
+        Self {
+            spent_budget: Some(limit),
+            ..Self::new(Stop::Budget)
         }
     }
 }

@@ -83,7 +83,7 @@ impl PacingStage {
     #[inline(never)]
     fn count(&self, engine: &Engine, caller: Caller, outcome: &Outcome, now: Moment) {
         if let Some(change) = self.pacer.count(caller, outcome, now) {
-            engine.telemetry.pacing_changed(change);
+            engine.pacing_changed(change);
         }
     }
 

@@ -9,6 +9,7 @@ use super::{Stages, nanos};
 use crate::context::{Context, SetBy};
 use crate::engine::state::CallState;
 use crate::engine::{Engine, Exchange};
+use crate::policy::Mode;
 use crate::{Policy, Stop};
 
 pub(in crate::engine) struct RetryStage {
@@ -23,7 +24,7 @@ impl RetryStage {
     pub(in crate::engine) fn new<K: Stages>(policy: &Policy) -> Self {
         Self {
             is_on: K::RETRY,
-            hedges: policy.hedge.is_some(),
+            hedges: policy.hedge.is_some() && policy.mode == Mode::Enforce,
             attempt_timeout: policy.attempt_timeout.map(nanos),
         }
     }
