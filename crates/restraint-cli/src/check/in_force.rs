@@ -95,6 +95,11 @@ fn changes(settings: &Settings, route: &Route) -> Table {
     if base.contains_key("hedge") && !own.contains_key("hedge") {
         keys.insert("hedge".into(), "off".into());
     }
+    for key in crate::settings::OPTIONAL_TIMES {
+        if base.contains_key(key) && !own.contains_key(key) {
+            keys.insert(key.into(), false.into());
+        }
+    }
     keys.extend(
         own.into_iter()
             .filter(|(key, value)| base.get(key) != Some(value)),

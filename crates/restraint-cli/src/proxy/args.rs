@@ -49,12 +49,12 @@ pub(crate) struct Args {
 impl Args {
     /// The file's settings or the defaults, with the flags laid over them.
     pub(super) fn settings(&self) -> Result<Settings, BoxError> {
-        let mut settings = match (&self.config, self.listen) {
+        let mut settings = match (&self.config, self.listen.clone()) {
             (Some(file), _) => settings::load(file)?,
             (None, Some(listen)) => Settings::simple(listen, self.upstream.clone())?,
             (None, None) => return Err("pass --config, or --listen and --upstream".into()),
         };
-        if let Some(admin) = self.admin {
+        if let Some(admin) = self.admin.clone() {
             settings.set_admin(admin)?;
         }
         let general = &mut settings.general;

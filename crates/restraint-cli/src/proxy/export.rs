@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 use super::telemetry::otlp::{self, Attribute};
 use super::telemetry::{SPANS, Tracer};
 use super::upstream::{Backend, Clients};
-use crate::settings::Collector;
+use crate::settings::{Collector, Limits};
 
 /// Spans that may wait to be sent. Any more are dropped, and counted.
 const MAX_WAITING_SPANS: usize = 4096;
@@ -42,7 +42,7 @@ struct Exporter {
 pub(crate) fn start(collector: &Collector) -> Result<Tracer, BoxError> {
     let dependency = &collector.dependency;
     let memory = ReplayMemory::new(dependency.policy.replay_limit);
-    let mut backend = Backend::new(dependency, None, &memory)?;
+    let mut backend = Backend::new(dependency, None, &Limits::default(), &memory)?;
     let mut headers = collector.headers.clone();
     let protobuf = HeaderValue::from_static("application/x-protobuf");
     headers.insert(CONTENT_TYPE, protobuf);

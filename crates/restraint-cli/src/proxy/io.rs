@@ -14,8 +14,19 @@ use tokio_util::either::Either;
 pub(crate) const HTTP1_BUFFER_SIZE: usize = 128 << 10;
 const MAX_COALESCED_SIZE: usize = 1024;
 
+/// TCP on the left, or a Unix socket on the right.
+#[cfg(unix)]
+pub(crate) type Socket = Either<TcpStream, tokio::net::UnixStream>;
+#[cfg(not(unix))]
+pub(crate) type Socket = Either<TcpStream, TcpStream>;
+
 /// A plain connection on the left, or one with TLS on the right.
-pub(crate) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub(crate) type Stream = Either<Socket, Box<TlsStream<Socket>>>;
+
+/// How many headers an HTTP/1 message of this size may have: hyper's 100 for each 64 KiB.
+pub(crate) fn max_headers(header_size: usize) -> usize {
+    (header_size * 100 / (64 << 10)).max(100)
+}
 
 /// A socket of the address's family.
 pub(crate) fn socket_for(address: SocketAddr) -> io::Result<TcpSocket> {

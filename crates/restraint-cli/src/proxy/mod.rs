@@ -11,6 +11,7 @@
 //! | Module | Holds |
 //! |-|-|
 //! | [`args`], [`io`], [`sync`] | The flags, the stream type, and locking |
+//! | [`files`], [`http2`], [`listen`] | The limit on open files, HTTP/2's flow control, and listening sockets |
 //! | [`message`] | Header rewriting, refusals and correlation ids. It has no sockets |
 //! | [`telemetry`] | What is recorded of each request and attempt |
 //! | [`log`] | Events and the access log |
@@ -25,7 +26,10 @@ mod admin;
 mod args;
 mod downstream;
 mod export;
+mod files;
+mod http2;
 mod io;
+mod listen;
 mod log;
 mod message;
 mod routes;

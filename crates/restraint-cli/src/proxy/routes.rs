@@ -3,7 +3,6 @@
 //! A reload makes a new [`Plan`], which takes over the state of the one before. A request keeps the
 //! [`SocketConfig`] that it started with.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use prometheus::Histogram;
@@ -14,10 +13,11 @@ use tokio_rustls::TlsAcceptor;
 
 use super::admin::{self, Admin};
 use super::export;
+use super::files::{self, FileShare};
 use super::message::correlation::Placement;
 use super::telemetry::{Recorder, Tracer};
 use super::upstream::{Backend, Clients};
-use crate::settings::{self, AccessLog, Direction, General, Limits, Matcher, Settings};
+use crate::settings::{self, AccessLog, Address, Direction, General, Limits, RouteIndex, Settings};
 
 /// Connections to the admin socket, which are counted apart from all others.
 const MAX_ADMIN_CONNECTIONS: u32 = 128;
@@ -31,28 +31,29 @@ pub(crate) struct Plan {
 
 /// What one socket serves.
 pub(crate) struct SocketConfig {
-    pub(crate) address: SocketAddr,
+    pub(crate) address: Address,
     pub(crate) limits: Limits,
+    pub(crate) files: FileShare,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) role: Role,
 }
 
 /// What finds a socket again after a reload.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct SocketId {
     /// As the settings have it, so perhaps with port 0.
-    pub(crate) address: SocketAddr,
+    pub(crate) address: Address,
     pub(crate) is_admin: bool,
 }
 
 pub(crate) enum Role {
-    Proxy(Listener),
+    Proxy(Box<Listener>),
     Admin(Arc<Admin>),
 }
 
 pub(crate) struct Listener {
     pub(crate) server: ServerLayer,
-    /// In the order they are tried.
+    pub(crate) index: RouteIndex,
     pub(crate) routes: Vec<Route>,
     pub(crate) placement: Placement,
     pub(crate) access_log: AccessLog,
@@ -61,7 +62,6 @@ pub(crate) struct Listener {
 }
 
 pub(crate) struct Route {
-    pub(crate) matcher: Matcher,
     pub(crate) dependency: String,
     pub(crate) clients: Clients,
     pub(crate) call_durations: Histogram,
@@ -69,6 +69,8 @@ pub(crate) struct Route {
     pub(crate) options: Option<CallOptions>,
     pub(crate) is_trusted: bool,
     pub(crate) is_streaming: bool,
+    /// It calls an API over TLS, which the way to the proxy does not concern.
+    pub(crate) hides_plain_scheme: bool,
 }
 
 impl Plan {
@@ -89,22 +91,29 @@ impl Plan {
         let mut backends = Vec::new();
         for dependency in &settings.dependencies {
             let old_backend = old.and_then(|old| old.backend(&dependency.name));
-            backends.push(Backend::new(dependency, old_backend, &replay_memory)?);
+            backends.push(Backend::new(
+                dependency,
+                old_backend,
+                &limits,
+                &replay_memory,
+            )?);
         }
         let tracer = settings.collector.as_ref().map(export::start).transpose()?;
+        let files = share_files(&settings);
         let mut sockets = Vec::new();
         for listener in &settings.listeners {
             sockets.push(SocketConfig {
-                address: listener.keys.listen.0,
+                address: listener.keys.listen.clone(),
                 limits,
+                files,
                 tls: listener.tls.clone().map(TlsAcceptor::from),
-                role: Role::Proxy(Listener::new(
+                role: Role::Proxy(Box::new(Listener::new(
                     listener,
                     &settings,
                     &mut backends,
                     old,
                     tracer.clone(),
-                )?),
+                )?)),
             });
         }
         let plan = Self {
@@ -122,7 +131,8 @@ impl Plan {
 
     fn admin_socket(&self, status: &Arc<admin::Status>) -> Option<SocketConfig> {
         Some(SocketConfig {
-            address: self.general.admin?.0,
+            address: self.general.admin.clone()?,
+            files: FileShare::SET_ASIDE,
             limits: Limits {
                 connections: MAX_ADMIN_CONNECTIONS,
                 ..Limits::default()
@@ -136,6 +146,19 @@ impl Plan {
             ))),
         })
     }
+}
+
+fn share_files(settings: &Settings) -> FileShare {
+    let (files, wanted) = (files::limit(), settings.general.limits.connections);
+    let share = FileShare::new(files, settings.listeners.len());
+    if share.common < wanted.into() {
+        tracing::warn!(
+            "only {files} files may be open, so clients past {} get a 503, and not those past \
+             {wanted}; raise the hard limit (ulimit -Hn), or lower `limits.connections`",
+            share.common
+        );
+    }
+    share
 }
 
 /// Holds a silent response to `limits.stall_timeout`, wherever a policy has none of its own.
@@ -153,19 +176,33 @@ fn limit_stalls(settings: &mut Settings) {
     }
 }
 
+impl SocketId {
+    /// In the order of [`Plan::new`]'s sockets.
+    pub(crate) fn all(settings: &Settings) -> Vec<Self> {
+        let listeners = settings.listeners.iter().map(|it| (&it.keys.listen, false));
+        let admin = settings.general.admin.iter().map(|address| (address, true));
+        let id = |(address, is_admin): (&Address, bool)| Self {
+            address: address.clone(),
+            is_admin,
+        };
+        listeners.chain(admin).map(id).collect()
+    }
+}
+
 impl SocketConfig {
     pub(crate) fn id(&self) -> SocketId {
         SocketId {
-            address: self.address,
+            address: self.address.clone(),
             is_admin: matches!(self.role, Role::Admin(_)),
         }
     }
 
     /// Whether an application that is still serving a request may need it for its calls.
     pub(crate) fn may_be_outbound(&self) -> bool {
-        let Role::Proxy(Listener { placement, .. }) = &self.role else {
+        let Role::Proxy(listener) = &self.role else {
             return false;
         };
+        let placement = listener.placement;
         match placement.direction {
             Direction::Auto => placement.has_siblings && placement.is_trusted,
             Direction::Inbound => false,
@@ -183,14 +220,20 @@ impl Listener {
         tracer: Option<Tracer>,
     ) -> Result<Self, BoxError> {
         let keys = &listener.keys;
-        let recorder = Recorder::new(keys.listen.0.to_string(), &settings.general, tracer);
+        let recorder = Recorder::new(keys.listen.to_string(), &settings.general, tracer);
         let mut routes = Vec::new();
         for route in &listener.routes {
             let backend = &mut backends[route.dependency];
             let old_backend = old.and_then(|old| old.backend(&backend.name));
-            let key = format!("{} {}", keys.listen.0, route.matcher);
+            let key = format!("{} {}", keys.listen, route.matcher);
             let clients = backend.clients_for(key, &route.policy, old_backend)?;
-            routes.push(Route::new(route, backend, clients, &recorder));
+            let transport = &settings.dependencies[route.dependency].transport;
+            let is_tls_api =
+                |url: &settings::UpstreamUrl| url.is_tls && !transport.preserves_host(url);
+            let mut route = Route::new(route, backend, clients, &recorder);
+            route.hides_plain_scheme =
+                keys.direction != Direction::Inbound && transport.upstreams.iter().all(is_tls_api);
+            routes.push(route);
         }
         let server = ServerLayer::builder()
             .relay(true)
@@ -202,6 +245,7 @@ impl Listener {
             .build()?;
         Ok(Self {
             server,
+            index: RouteIndex::new(listener.routes.iter().map(|route| route.matcher.clone())),
             routes,
             placement: Placement {
                 direction: keys.direction,
@@ -224,7 +268,6 @@ impl Route {
         let breaker = route.policy.breaker.as_ref();
         let has_own_circuit = breaker.is_some_and(|breaker| breaker.per == BreakerKey::Operation);
         Self {
-            matcher: route.matcher.clone(),
             dependency: backend.name.clone(),
             clients,
             call_durations: backend.call_durations.clone(),
@@ -233,6 +276,7 @@ impl Route {
                 .then(|| CallOptions::new().operation(route.matcher.to_string())),
             is_trusted: route.policy.trusted,
             is_streaming: route.policy.streaming,
+            hides_plain_scheme: false,
         }
     }
 }

@@ -1,24 +1,18 @@
 //! Owns the sockets, and acts on signals and changed files: a reload or a drain.
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use restraint::BoxError;
-use tokio::net::TcpListener;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{error, info, warn};
 
 use super::args::Args;
 use super::downstream::{self, SocketState};
-use super::io::socket_for;
+use super::listen::Listening;
 use super::routes::{Plan, Role, SocketConfig, SocketId};
 use super::signals::{Signal, Signals};
 use super::{admin, log, watch};
 use crate::settings::{Settings, Sources};
-
-/// Connections that the kernel may hold until they are accepted.
-const BACKLOG: u32 = 4096;
 
 /// A socket that is being served. Dropping it closes the socket and drains its connections.
 struct Socket {
@@ -35,7 +29,7 @@ impl Drop for Socket {
 /// Where a configuration gets its socket from.
 enum Source {
     Kept(Arc<SocketState>),
-    Bound(TcpListener),
+    Bound(Listening),
 }
 
 struct Supervisor {
@@ -110,8 +104,9 @@ impl Supervisor {
     /// Everything that can fail comes before anything changes.
     fn apply(&mut self, settings: Settings) -> Result<(), BoxError> {
         let warnings = settings.warnings();
+        // First, since making the plan changes the running limits.
+        let sources = self.find_or_bind(SocketId::all(&settings))?;
         let (plan, configs) = Plan::new(settings, self.plan.as_ref(), &self.status)?;
-        let sources = self.find_or_bind(&configs)?;
 
         log::set_format(plan.general.event_log);
         for warning in warnings {
@@ -139,25 +134,25 @@ impl Supervisor {
         Ok(())
     }
 
-    fn find_or_bind(&self, configs: &[SocketConfig]) -> Result<Vec<Source>, BoxError> {
+    fn find_or_bind(&self, ids: Vec<SocketId>) -> Result<Vec<Source>, BoxError> {
         // Several listeners may ask for port 0, and each keeps a socket of its own.
         let mut unclaimed: Vec<&Socket> = self.sockets.iter().collect();
         let mut sources = Vec::new();
-        for config in configs {
-            if let Some(index) = unclaimed.iter().position(|old| old.id == config.id()) {
+        for id in ids {
+            if let Some(index) = unclaimed.iter().position(|old| old.id == id) {
                 sources.push(Source::Kept(Arc::clone(&unclaimed.remove(index).state)));
                 continue;
             }
-            let listener = bind(config.address)
-                .map_err(|why| format!("can't listen on {}: {why}", config.address))?;
+            let listener = Listening::bind(&id.address)
+                .map_err(|why| format!("can't listen on {}: {why}", id.address))?;
             sources.push(Source::Bound(listener));
         }
         Ok(sources)
     }
 
-    fn open(&self, listener: TcpListener, config: SocketConfig) -> Socket {
+    fn open(&self, listener: Listening, config: SocketConfig) -> Socket {
         let id = config.id();
-        let address = listener.local_addr().unwrap_or(id.address);
+        let address = listener.address().unwrap_or_else(|_| id.address.clone());
         let tasks = if id.is_admin {
             info!("admin listening on {address}");
             // It answers to the end of a drain, and does not hold it up.
@@ -213,11 +208,4 @@ impl Supervisor {
         self.tasks.close();
         self.tasks.wait().await;
     }
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = socket_for(address)?;
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }

@@ -2,22 +2,75 @@
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use http::Uri;
 use http::uri::Authority;
 use serde::{Deserialize, Serialize};
 
+/// The most bytes in a Unix socket's path, on Linux.
+const MAX_SOCKET_PATH: usize = 107;
+
 /// An address to listen on. A name is resolved once, when it is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Address(pub(crate) SocketAddr);
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
 
 impl Address {
+    pub(crate) fn tcp(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(address) => Some(*address),
+            Self::Unix(_) => None,
+        }
+    }
+
     /// Whether only this machine can reach it.
     pub(crate) fn is_local(&self) -> bool {
-        self.0.ip().is_loopback()
+        self.tcp().is_none_or(|address| address.ip().is_loopback())
     }
+
+    /// Makes a relative path start from `folder`.
+    pub(super) fn anchor(&mut self, folder: &Path) -> Result<(), String> {
+        match self {
+            Self::Tcp(_) => Ok(()),
+            Self::Unix(path) => anchor_socket(path, folder),
+        }
+    }
+}
+
+/// The path in `unix:PATH` or `unix://PATH`, if the text is one of those.
+fn socket_path(text: &str) -> Result<Option<PathBuf>, String> {
+    if text.starts_with('/') {
+        return Err(format!("{text:?} is a path; write \"unix:{text}\""));
+    }
+    let Some((scheme, path)) = text.split_once(':') else {
+        return Ok(None);
+    };
+    // A host may be named `unix`.
+    if !scheme.eq_ignore_ascii_case("unix") || path.parse::<u16>().is_ok() {
+        return Ok(None);
+    }
+    let mut path = PathBuf::from(path.strip_prefix("//").unwrap_or(path).trim());
+    if path.file_name().is_none() {
+        let advice = "write one like \"unix:/run/app.sock\"";
+        return Err(format!("{text:?} names no socket; {advice}"));
+    }
+    anchor_socket(&mut path, "".as_ref())?;
+    Ok(Some(path))
+}
+
+fn anchor_socket(path: &mut PathBuf, folder: &Path) -> Result<(), String> {
+    *path = folder.join(&*path);
+    if path.as_os_str().len() > MAX_SOCKET_PATH {
+        return Err(format!(
+            "{path:?} is too long for a socket, which may have {MAX_SOCKET_PATH} bytes"
+        ));
+    }
+    Ok(())
 }
 
 impl FromStr for Address {
@@ -25,6 +78,9 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
+        if let Some(path) = socket_path(text)? {
+            return Ok(Self::Unix(path));
+        }
         if let Ok(port) = text.trim_start_matches(':').parse::<u16>() {
             return Err(format!(
                 "{text:?} has no host; write \"127.0.0.1:{port}\", or \"0.0.0.0:{port}\" for every interface"
@@ -34,7 +90,9 @@ impl FromStr for Address {
             format!("{text:?} is not an address ({error}); write one like \"127.0.0.1:8080\"")
         })?;
         let first = found.min_by_key(SocketAddr::is_ipv6);
-        first.map(Self).ok_or(format!("{text:?} has no address"))
+        first
+            .map(Self::Tcp)
+            .ok_or(format!("{text:?} has no address"))
     }
 }
 
@@ -46,7 +104,22 @@ impl TryFrom<String> for Address {
     }
 }
 
-/// An upstream's scheme, host, port and path prefix.
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.to_string()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// An upstream's scheme, host, port and path prefix, or its Unix socket.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct UpstreamUrl {
@@ -54,9 +127,16 @@ pub(crate) struct UpstreamUrl {
     pub(crate) authority: Authority,
     /// Put before every path. Empty, or with a slash at its start and none at its end.
     pub(crate) prefix: String,
+    /// With this, it is plain HTTP, and its host is `localhost`.
+    pub(crate) socket: Option<PathBuf>,
 }
 
 impl UpstreamUrl {
+    /// Makes a socket's relative path start from `folder`.
+    pub(super) fn anchor(&mut self, folder: &Path) -> Result<(), String> {
+        (self.socket.iter_mut()).try_for_each(|path| anchor_socket(path, folder))
+    }
+
     /// The name or IP address, without brackets.
     pub(crate) fn host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])
@@ -82,6 +162,14 @@ impl FromStr for UpstreamUrl {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
+        if let Some(path) = socket_path(text)? {
+            return Ok(Self {
+                is_tls: false,
+                authority: Authority::from_static("localhost"),
+                prefix: String::new(),
+                socket: Some(path),
+            });
+        }
         if text.contains('@') {
             return Err("an upstream's URL can't hold a user name or password".to_owned());
         }
@@ -90,7 +178,9 @@ impl FromStr for UpstreamUrl {
         };
         let is_tls = scheme.eq_ignore_ascii_case("https");
         if !is_tls && !scheme.eq_ignore_ascii_case("http") {
-            return Err(format!("{text:?} must start with http:// or https://"));
+            return Err(format!(
+                "{text:?} must start with http://, https:// or unix:"
+            ));
         }
         let not_a_url = || format!("{text:?} is not a URL; write one like \"http://stock:9000\"");
         let uri: Uri = text.parse().map_err(|_| not_a_url())?;
@@ -107,6 +197,7 @@ impl FromStr for UpstreamUrl {
             is_tls,
             authority: authority.map_err(|_| not_a_url())?,
             prefix: uri.path().trim_end_matches('/').to_owned(),
+            socket: None,
         })
     }
 }
@@ -127,6 +218,9 @@ impl From<UpstreamUrl> for String {
 
 impl fmt::Display for UpstreamUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = &self.socket {
+            return write!(f, "unix:{}", path.display());
+        }
         let scheme = if self.is_tls { "https" } else { "http" };
         write!(f, "{scheme}://{}{}", self.authority, self.prefix)
     }

@@ -16,16 +16,25 @@ use super::model::{
 use super::sources::read_text;
 use super::tls::ClientTls;
 
-const TRANSPORT_KEYS: [&str; 7] = [
+const TRANSPORT_KEYS: [&str; 9] = [
     "upstreams",
     "protocol",
     "preserve_host",
     "connect_timeout",
     "idle_timeout",
     "dns_refresh",
+    "ping_timeout",
+    "health_check",
     "tls",
 ];
 const ROUTE_KEYS: [&str; 4] = ["host", "path", "methods", "dependency"];
+/// The policy's time limits that `false` lifts.
+pub(crate) const OPTIONAL_TIMES: [&str; 4] = [
+    "deadline",
+    "attempt_timeout",
+    "stall_timeout",
+    "stream_idle_timeout",
+];
 /// No timer needs longer, and a date that far ahead can't overflow.
 const MAX_TIMEOUT: Duration = Duration::from_hours(24 * 365);
 
@@ -63,12 +72,12 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
             loader.add_dependency(name.get_ref(), table)?;
         }
     }
-    let mut taken: Vec<_> = general.admin.into_iter().collect();
+    let mut taken: Vec<_> = general.admin.iter().cloned().collect();
     let mut listeners = Vec::new();
     for table in listener_tables {
         let listener = loader.listener(table.clone())?;
-        let address = listener.keys.listen;
-        check_free(address, &taken).map_err(|why| loader.invalid(&table, "listen", why))?;
+        let address = listener.keys.listen.clone();
+        check_free(&address, &taken).map_err(|why| loader.invalid(&table, "listen", why))?;
         taken.push(address);
         listeners.push(listener);
     }
@@ -138,6 +147,9 @@ impl<'a> Loader<'a> {
             return Err(self.invalid(root, "workers", "must be from 1 to 1024"));
         }
         self.load_admin_token(root, &mut general)?;
+        (general.admin.iter_mut())
+            .try_for_each(|address| address.anchor(self.folder))
+            .map_err(|why| self.invalid(root, "admin", why))?;
         if let Some(store) = &mut general.runs
             && !store.contains("://")
         {
@@ -171,20 +183,30 @@ impl<'a> Loader<'a> {
     fn add_dependency(&mut self, name: &str, mut table: Table<'a>) -> Result<(), Problem> {
         let own = split_off(&mut table, &TRANSPORT_KEYS);
         let policy = self.policy(&table, &TRANSPORT_KEYS)?;
-        let transport: Transport = self.document.decode(own.clone(), &[])?;
+        let mut transport: Transport = self.document.decode(own.clone(), &[])?;
         if transport.upstreams.is_empty() {
             let why = format!("{name:?} needs at least one, like [\"http://127.0.0.1:9000\"]");
             return Err(self.invalid(&own, "upstreams", why));
         }
-        transport
-            .check_upstreams()
+        (transport.upstreams.iter_mut())
+            .try_for_each(|url| url.anchor(self.folder))
+            .and_then(|()| transport.check_upstreams())
             .map_err(|why| self.invalid(&own, "upstreams", why))?;
         let times = [
             ("connect_timeout", transport.connect_timeout),
             ("idle_timeout", transport.idle_timeout),
             ("dns_refresh", transport.dns_refresh),
+            ("ping_timeout", transport.ping_timeout),
         ];
         self.check_times(&own, &times)?;
+        if let Some(check) = &mut transport.health_check {
+            let times = [
+                ("health_check.interval", check.interval),
+                ("health_check.timeout", check.timeout),
+            ];
+            self.check_times(&own, &times)?;
+            (check.normalize()).map_err(|(key, why)| self.invalid(&own, key, why))?;
+        }
         let tls = ClientTls::load(&transport.upstreams, transport.tls.as_ref(), self.folder);
         self.dependencies.push(Dependency {
             name: name.to_owned(),
@@ -203,8 +225,11 @@ impl<'a> Loader<'a> {
             return Err(self.invalid(table, "replay_memory", why));
         }
         policy.validate().map_err(|invalid| {
-            self.document
-                .problem_at(table, invalid.key(), invalid.to_string())
+            let mut message = invalid.to_string();
+            if OPTIONAL_TIMES.contains(&invalid.key()) {
+                message += &format!("; for no limit, write {} = false", invalid.key());
+            }
+            self.document.problem_at(table, invalid.key(), message)
         })?;
         if let Some(budget) = policy
             .budget
@@ -223,6 +248,7 @@ impl<'a> Loader<'a> {
         let advice = "write each route as a [[listener.route]] table";
         let route_tables = self.document.take_tables(&mut table, "route", advice)?;
         let mut keys: ListenerKeys = self.document.decode(table.clone(), &["route"])?;
+        (keys.listen.anchor(self.folder)).map_err(|why| self.invalid(&table, "listen", why))?;
         let fallback = match &keys.dependency {
             Some(name) => Some(self.find_dependency(&table, name)?),
             None => None,

@@ -80,8 +80,13 @@ fn without_port(host: &str) -> &str {
     }
 }
 
+/// The part of a request's host that routes are compared with.
+pub(super) fn host_name(host: &str) -> &str {
+    without_port(host).trim_end_matches('.')
+}
+
 fn covers_host(pattern: &str, host: &str) -> bool {
-    let name = without_port(host).trim_end_matches('.').as_bytes();
+    let name = host_name(host).as_bytes();
     match pattern.strip_prefix('*') {
         Some(domain) if name.len() <= domain.len() => false,
         Some(domain) => name[name.len() - domain.len()..].eq_ignore_ascii_case(domain.as_bytes()),

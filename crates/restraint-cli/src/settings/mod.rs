@@ -4,27 +4,31 @@ mod address;
 mod advice;
 mod choice;
 mod document;
+mod health;
 mod load;
 mod matcher;
 mod model;
+mod route_index;
 mod sources;
 #[cfg(test)]
 mod tests;
 mod text;
 mod tls;
 mod traces;
+mod trust;
 pub(crate) mod variables;
 mod warnings;
 
 pub(crate) use address::{Address, UpstreamUrl};
 pub(crate) use choice::{AccessLog, Direction, EventLog, Protocol};
 pub(crate) use document::Problem;
-pub(crate) use load::load;
-pub(crate) use matcher::Matcher;
+pub(crate) use health::HealthCheck;
+pub(crate) use load::{OPTIONAL_TIMES, load};
 pub(crate) use model::{
     Collector, Dependency, General, Limits, Listener, Route, Secret, Settings, TOKEN_VARIABLE,
     Transport,
 };
+pub(crate) use route_index::RouteIndex;
 pub(crate) use sources::Sources;
 pub(crate) use tls::ClientTls;
 pub(crate) use warnings::Warning;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{Address, UpstreamUrl};
 use super::choice::{AccessLog, Direction, EventLog, Protocol};
+use super::health::HealthCheck;
 use super::matcher::Matcher;
 use super::tls::{ClientTls, ClientTlsFiles, ServerTlsFiles};
 
@@ -153,6 +154,10 @@ pub(crate) struct Transport {
     pub(crate) idle_timeout: Duration,
     #[serde(with = "format::duration")]
     pub(crate) dns_refresh: Duration,
+    #[serde(with = "format::duration")]
+    pub(crate) ping_timeout: Duration,
+    #[serde(with = "format::switch")]
+    pub(crate) health_check: Option<HealthCheck>,
     pub(crate) tls: Option<ClientTlsFiles>,
 }
 
@@ -194,9 +199,9 @@ impl Settings {
         let taken: Vec<_> = self
             .listeners
             .iter()
-            .map(|listener| listener.keys.listen)
+            .map(|listener| listener.keys.listen.clone())
             .collect();
-        check_free(address, &taken).map_err(|why| format!("--admin: {why}"))?;
+        check_free(&address, &taken).map_err(|why| format!("--admin: {why}"))?;
         self.general.admin = Some(address);
         Ok(())
     }
@@ -235,14 +240,18 @@ impl Traces {
 }
 
 /// Port 0 is any free port, so it can be asked for twice.
-pub(super) fn check_free(address: Address, taken: &[Address]) -> Result<(), String> {
-    if address.0.port() != 0 && taken.contains(&address) {
-        return Err(format!("{} is used twice", address.0));
+pub(super) fn check_free(address: &Address, taken: &[Address]) -> Result<(), String> {
+    if address.tcp().is_none_or(|tcp| tcp.port() != 0) && taken.contains(address) {
+        return Err(format!("{address} is used twice"));
     }
     Ok(())
 }
 
 impl Transport {
+    pub(crate) fn preserves_host(&self, url: &UpstreamUrl) -> bool {
+        self.preserve_host.unwrap_or(!url.is_tls)
+    }
+
     pub(super) fn check_upstreams(&self) -> Result<(), String> {
         for (index, url) in self.upstreams.iter().enumerate() {
             if self.upstreams[..index].contains(url) {
@@ -287,6 +296,8 @@ impl Default for Transport {
             connect_timeout: Duration::from_secs(3),
             idle_timeout: Duration::from_secs(30),
             dns_refresh: Duration::from_secs(10),
+            ping_timeout: Duration::from_secs(5),
+            health_check: None,
             tls: None,
         }
     }

@@ -48,6 +48,10 @@ fn a_mistake_in_a_dependency_gets_its_line_its_key_and_a_fix() {
         ),
         ("replay_memory = '1MiB'", &["[limits]"]),
         ("budget.fleet = 'ftp://:hunter2@store'", &["fleet"]),
+        ("health_check.path = 'up'", &["\"/healthz\""]),
+        ("health_check.failures = 0", &["at least 1"]),
+        ("health_check.interval = '0s'", &["above zero"]),
+        ("health_check.intervl = '1s'", &["did you mean `interval`"]),
         ("tls.ca = 'ca.pem'", &["https://"]),
     ] {
         assert_refused(&format!("{BASE}{mistake}"), 6, parts);
@@ -111,4 +115,35 @@ fn a_route_inherits_each_key_that_it_does_not_set() {
     let backoff = fallback.policy.backoff.clone().cap(Duration::from_secs(4));
     let expected = fallback.policy.clone().backoff(backoff).budget(None);
     assert_eq!((&route.policy, route.policy.attempts), (&expected, 5));
+}
+
+#[test]
+fn a_route_lifts_a_time_limit_with_false() {
+    let route = format!("{BASE}deadline = '1s'\n[[listener.route]]\npath = '/export'\ndeadline =");
+    let settings = parse("proxy.toml".as_ref(), &format!("{route} false")).unwrap();
+    let routes = settings.listeners[0].routes.iter();
+    let deadlines = Vec::from_iter(routes.map(|route| route.policy.deadline));
+    assert_eq!(deadlines, [None, Some(Duration::from_secs(1))]);
+    assert_refused(&format!("{route} '0s'"), 9, &["write deadline = false"]);
+    assert_refused(&format!("{route} true"), 9, &["not a time"]);
+}
+
+#[test]
+fn a_sockets_path_starts_from_the_files_folder() {
+    let text = BASE.replace("127.0.0.1:8080", "unix:in.sock");
+    let text = text.replace("http://127.0.0.1:9000", "UNIX:///run/app.sock");
+    let settings = parse("/etc/restraint/proxy.toml".as_ref(), &text).unwrap();
+    let listen = &settings.listeners[0].keys.listen;
+    assert_eq!(listen.to_string(), "unix:/etc/restraint/in.sock");
+    let url = &settings.dependencies[0].transport.upstreams[0];
+    assert_eq!(url.to_string(), "unix:/run/app.sock");
+    let too_long = format!("unix:/{}", "x".repeat(120));
+    for (wrong, part) in [
+        ("/run/app.sock", "write \"unix:/run/app.sock\""),
+        ("unix:", "names no socket"),
+        (&too_long, "too long"),
+    ] {
+        assert_refused(&BASE.replace("127.0.0.1:8080", wrong), 2, &[part]);
+        assert_refused(&BASE.replace("http://127.0.0.1:9000", wrong), 5, &[part]);
+    }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::UpstreamUrl;
 use super::sources::read_text;
+use super::trust::TrustGiven;
 
 const H2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
@@ -78,14 +80,18 @@ impl ClientTls {
             };
         }
         let files = files.cloned().unwrap_or_default();
-        let roots = match files.ca {
-            Some(ca) => roots(&folder.join(ca))?,
-            None => system_roots()?,
-        };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots);
+            .map_err(|error| error.to_string())?;
+        let builder = match files.ca {
+            Some(ca) => {
+                let verifier = Arc::new(trust_in(&folder.join(ca))?);
+                builder
+                    .dangerous()
+                    .with_custom_certificate_verifier(verifier)
+            }
+            None => builder.with_root_certificates(system_roots()?),
+        };
         let config = match (files.cert, files.key) {
             (Some(cert), Some(key)) => {
                 let (chain, key) = identity(&folder.join(cert), &folder.join(key))?;
@@ -151,6 +157,14 @@ fn roots(path: &Path) -> Result<RootCertStore, String> {
             .map_err(|error| format!("{path:?} is unusable: {error}"))?;
     }
     Ok(roots)
+}
+
+fn trust_in(ca: &Path) -> Result<TrustGiven, String> {
+    let chains = WebPkiServerVerifier::builder_with_provider(Arc::new(roots(ca)?), provider());
+    Ok(TrustGiven {
+        chains: chains.build().map_err(|error| error.to_string())?,
+        given: certificates(ca)?,
+    })
 }
 
 fn system_roots() -> Result<RootCertStore, String> {

@@ -157,7 +157,7 @@ impl Settings {
 }
 
 fn name(listener: &Listener) -> String {
-    format!("listener {}", listener.keys.listen.0)
+    format!("listener {}", listener.keys.listen)
 }
 
 fn of_policy(policy: &Policy, place: &str) -> Vec<Warning> {

@@ -11,32 +11,11 @@ use h2::server::SendResponse;
 use http::Response;
 use http_body_util::BodyExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::harness::*;
-use crate::upstream::{Upstream, reply, scripted};
-
-const HTTP2: &str = "protocol = 'http2'";
-
-/// Hands each connection to `serve`, with a count of requests that they all share.
-async fn listen<F>(
-    serve: impl Fn(TcpStream, Arc<AtomicUsize>) -> F + Send + 'static,
-) -> (SocketAddr, Arc<AtomicUsize>)
-where
-    F: Future<Output: Send> + Send + 'static,
-{
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    let requests = Arc::new(AtomicUsize::new(0));
-    let counted = Arc::clone(&requests);
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            socket.set_nodelay(true).unwrap();
-            tokio::spawn(serve(socket, Arc::clone(&counted)));
-        }
-    });
-    (address, requests)
-}
+use crate::http2::HTTP2;
+use crate::upstream::{Upstream, listen, reply, scripted};
 
 /// An HTTP/2 server that is given each request's number, from 1.
 async fn streams(respond: fn(usize, SendResponse<Bytes>)) -> (SocketAddr, Arc<AtomicUsize>) {

@@ -74,10 +74,14 @@ impl Proxy {
     }
 
     pub(crate) async fn start_with(settings: &str, args: &[&str]) -> Self {
+        Self::start_by(Command::new(BINARY), settings, args).await
+    }
+
+    /// `command` is the binary, or something that becomes it.
+    pub(crate) async fn start_by(mut command: Command, settings: &str, args: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("proxy.toml");
         std::fs::write(&file, settings).unwrap();
-        let mut command = Command::new(BINARY);
         command.arg("proxy").args(args).current_dir(&folder);
         command.env_remove("RESTRAINT_ADMIN_TOKEN");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -125,12 +129,14 @@ impl Proxy {
         get(self.admin().await, "/state").await.json()["dependencies"][0].take()
     }
 
+    /// Waits until the first dependency has this many calls `in_flight` or `queued`.
+    pub(crate) async fn until_admission(&self, key: &str, count: u32) {
+        let has_count = async || (self.state().await["admission"][key] == count).then_some(());
+        eventually(key, has_count).await;
+    }
+
     pub(crate) fn signal(&self, name: &str) {
-        let line = format!("kill -{name} {}", self.child.id().unwrap());
-        let status = std::process::Command::new("sh")
-            .args(["-c", &line])
-            .status();
-        assert!(status.unwrap().success());
+        kill(name, self.child.id().unwrap().into());
     }
 
     /// Returns the rest of the line in which the proxy says how it went.
@@ -143,6 +149,15 @@ impl Proxy {
         self.signal("HUP");
         self.logged(" reload", done).await
     }
+}
+
+/// A negative id is that of a process group.
+pub(crate) fn kill(signal: &str, id: i64) {
+    let line = format!("kill -s {signal} -- {id}");
+    let status = std::process::Command::new("sh")
+        .args(["-c", &line])
+        .status();
+    assert!(status.unwrap().success());
 }
 
 fn collect(stream: impl AsyncRead + Unpin + Send + 'static) -> Lines {

@@ -148,3 +148,35 @@ async fn a_drain_has_a_time_limit() {
     proxy.logged("the drain ran out of time", 0).await;
     assert!(proxy.child.wait().await.unwrap().success());
 }
+
+#[tokio::test]
+async fn requests_in_flight_count_against_a_limit_after_any_reload() {
+    let route = "[[listener.route]]\npath = '/export'";
+    for (before, after) in [
+        (
+            "ROUTE\nadmission.limit = 2",
+            "budget.burst = 50\nROUTE\nadmission.limit = 2",
+        ),
+        ("ROUTE\nadmission.limit = 3", "ROUTE\nadmission.limit = 2"),
+        (
+            "admission.limit = 3\nROUTE\nattempts = 1",
+            "admission.limit = 2",
+        ),
+    ] {
+        let (upstream, gate) = gated();
+        let settings = |keys: &str| one(upstream.address, &keys.replace("ROUTE", route));
+        let proxy = Proxy::start(&settings(before)).await;
+        let export = || tokio::spawn(get(proxy.address(), "/export"));
+        let mut exports = vec![export(), export()];
+        proxy.until_admission("in_flight", 2).await;
+        assert_eq!(proxy.reload(&settings(after)).await, "ed");
+        exports.push(export());
+        proxy.until_admission("queued", 1).await;
+        eventually("room", async || {
+            gate.notify_one();
+            exports.iter().all(|it| it.is_finished()).then_some(())
+        })
+        .await;
+        assert_eq!(upstream.hits(), 3);
+    }
+}

@@ -6,16 +6,9 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 
 use crate::harness::*;
-use crate::upstream::{Upstream, reply, scripted};
+use crate::upstream::{Upstream, endless, reply, scripted};
 
 const GET: &str = "GET / HTTP/1.1\r\nhost: a\r\n\r\n";
-
-async fn until_in_flight(proxy: &Proxy, key: &str, count: u32) {
-    eventually(key, async || {
-        (proxy.state().await["admission"][key] == count).then_some(())
-    })
-    .await;
-}
 
 #[tokio::test]
 async fn oversized_headers_get_a_431() {
@@ -66,7 +59,7 @@ async fn a_full_queue_sheds_and_a_client_that_leaves_frees_its_place() {
     let keys = "admission = { limit = 1, queue = 1 }\nmax_wait = '1h'";
     let proxy = Proxy::start(&one(upstream.address, keys)).await;
     let running = open(proxy.address(), GET).await;
-    until_in_flight(&proxy, "in_flight", 1).await;
+    proxy.until_admission("in_flight", 1).await;
     let mut others = [
         open(proxy.address(), GET).await,
         open(proxy.address(), GET).await,
@@ -76,7 +69,7 @@ async fn a_full_queue_sheds_and_a_client_that_leaves_frees_its_place() {
     assert!(shed.starts_with("HTTP/1.1 503") && shed.contains("stop=shed"));
     assert_eq!(upstream.hits(), 1);
     drop((running, others));
-    until_in_flight(&proxy, "in_flight", 0).await;
+    proxy.until_admission("in_flight", 0).await;
 }
 
 #[tokio::test]
@@ -110,15 +103,12 @@ async fn slow_and_idle_clients_are_let_go() {
 
 #[tokio::test]
 async fn a_client_that_stops_reading_loses_its_permit() {
-    let upstream = Upstream::start(async |_| {
-        let chunks = stream::repeat_with(|| Ok(Frame::data(Bytes::from_static(&[0; 1 << 16]))));
-        reply(200, &[], StreamBody::new(chunks).boxed_unsync())
-    });
+    let upstream = Upstream::start(async |_| reply(200, &[], endless()));
     let proxy = Proxy::start(&one(upstream.address, "[limits]\nstall_timeout = '300ms'")).await;
     for is_http2 in [false, true] {
         let request = request(proxy.address(), "GET /", &[], full(""));
         let _unread = client(is_http2).request(request).await.unwrap();
-        until_in_flight(&proxy, "in_flight", 0).await;
+        proxy.until_admission("in_flight", 0).await;
     }
 }
 
@@ -153,7 +143,7 @@ async fn a_response_that_falls_silent_loses_its_permit() {
     let request = request(proxy.address(), "GET /", &[], full(""));
     let response = client(false).request(request).await.unwrap();
     assert!(response.into_body().collect().await.is_err());
-    until_in_flight(&proxy, "in_flight", 0).await;
+    proxy.until_admission("in_flight", 0).await;
 }
 
 #[tokio::test]

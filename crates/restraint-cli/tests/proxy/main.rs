@@ -3,18 +3,23 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used)]
 
+mod addresses;
 mod admin;
 mod blame;
 mod chains;
 mod command;
+mod connections;
 mod effects;
 mod endurance;
 mod foreign;
+mod game_day;
 mod grpc;
 mod harness;
+mod http2;
 mod kubernetes;
 mod lifecycle;
 mod limits;
+mod messages;
 mod monitor;
 mod overload;
 mod relaying;

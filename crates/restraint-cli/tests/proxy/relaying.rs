@@ -146,7 +146,10 @@ async fn unusual_but_legal_messages_pass() {
         "PUT / HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 1\r\n\r\n",
     )
     .await;
-    assert!(head(&mut waiting).await.starts_with("HTTP/1.1 100"));
+    // This upstream begins its answer before it reads, and so sends no 100.
+    assert!(head(&mut waiting).await.starts_with("HTTP/1.1 200"));
+    waiting.write_all(b"x").await.unwrap();
+    while waiting.read_u8().await.unwrap() != b'x' {}
 
     let (old, _) = scripted("HTTP/1.0 200 OK\r\n\r\nuntil the end").await;
     let proxy = Proxy::start(&one(old, "")).await;

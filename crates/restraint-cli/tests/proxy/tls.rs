@@ -103,3 +103,55 @@ async fn mutual_tls_admits_only_certified_clients_and_a_reload_rotates() {
     server.reload(&settings).await;
     assert_eq!(status_as("client").await, 200);
 }
+
+#[tokio::test]
+async fn a_self_signed_certificate_given_as_ca_is_trusted_for_its_name_and_time() {
+    let (upstream, folder) = (Upstream::answering(200), tempfile::tempdir().unwrap());
+    let folder = folder.path();
+    for (common_name, other_name, last_year, status) in [
+        ("localhost", None, 4000, 200),
+        ("shop", Some("localhost"), 4000, 200),
+        ("shop", None, 4000, 502),
+        ("localhost", Some("shop"), 4000, 502),
+        ("localhost", None, 2001, 502),
+    ] {
+        // As `openssl req -x509` makes it.
+        let names = Vec::from_iter(other_name.map(String::from));
+        let mut fields = CertificateParams::new(names).unwrap();
+        fields.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        fields
+            .distinguished_name
+            .push(DnType::CommonName, common_name);
+        fields.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        for name in ["twin", "server"] {
+            let key = KeyPair::generate().unwrap();
+            let certificate = fields.self_signed(&key).unwrap().pem();
+            std::fs::write(folder.join(format!("{name}.pem")), certificate).unwrap();
+            std::fs::write(folder.join(format!("{name}.key")), key.serialize_pem()).unwrap();
+        }
+        let server = Proxy::start(&serving(upstream.address, folder, "")).await;
+        for (ca, status) in [("server", status), ("twin", 502)] {
+            let keys = format!("tls.ca = '@/{ca}.pem'");
+            let client = Proxy::start(&calling(&server, folder, &keys)).await;
+            let reply = get(client.address(), "/").await;
+            assert_eq!(reply.status, status, "{common_name} {other_name:?} {ca}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_api_that_is_called_over_tls_is_not_told_http() {
+    let (upstream, folder) = (Upstream::answering(200), tempfile::tempdir().unwrap());
+    let folder = folder.path();
+    issue(folder, "server");
+    // It is trusted, and so passes on what it is told, or else the truth.
+    let serving = serving(upstream.address, folder, "");
+    let server = Proxy::start(&serving.replace("\nlisten =", "\ntrusted = true\nlisten =")).await;
+    let calling = calling(&server, folder, "tls.ca = '@/server-ca.pem'");
+    for (nth, (direction, told)) in [("auto", "https"), ("inbound", "http")].iter().enumerate() {
+        let listener = format!("\ndirection = '{direction}'\nlisten =");
+        let client = Proxy::start(&calling.replace("\nlisten =", &listener)).await;
+        get(client.address(), "/").await;
+        assert_eq!(upstream.header(nth, "x-forwarded-proto"), *told);
+    }
+}

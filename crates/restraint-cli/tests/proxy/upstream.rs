@@ -5,15 +5,18 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
+use futures_util::stream;
 use http::request::Parts;
 use http::{Request, Response};
-use http_body_util::BodyExt;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -169,4 +172,29 @@ pub(crate) async fn scripted(bytes: impl Into<Vec<u8>>) -> (SocketAddr, Arc<Atom
         }
     });
     (address, hits)
+}
+
+/// Hands each connection to `serve`, with a count of requests that they all share.
+pub(crate) async fn listen<F>(
+    serve: impl Fn(TcpStream, Arc<AtomicUsize>) -> F + Send + 'static,
+) -> (SocketAddr, Arc<AtomicUsize>)
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&requests);
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            socket.set_nodelay(true).unwrap();
+            tokio::spawn(serve(socket, Arc::clone(&counted)));
+        }
+    });
+    (address, requests)
+}
+
+pub(crate) fn endless() -> Body {
+    let chunks = stream::repeat_with(|| Ok(Frame::data(Bytes::from_static(&[0; 1 << 16]))));
+    StreamBody::new(chunks).boxed_unsync()
 }

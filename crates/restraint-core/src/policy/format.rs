@@ -25,6 +25,10 @@ impl<'de> Deserialize<'de> for WithUnit {
                 Ok(text.trim().to_owned())
             }
 
+            fn visit_bool<E>(self, switch: bool) -> Result<String, E> {
+                Ok(switch.to_string())
+            }
+
             fn visit_i64<E>(self, number: i64) -> Result<String, E> {
                 Ok(number.to_string())
             }
@@ -43,6 +47,12 @@ impl<'de> Deserialize<'de> for WithUnit {
 }
 
 impl WithUnit {
+    fn is_off(&self) -> bool {
+        ["false", "off"]
+            .iter()
+            .any(|word| self.0.eq_ignore_ascii_case(word))
+    }
+
     fn require_unit<E: de::Error>(&self, small: &str, large: &str) -> Result<(), E> {
         let text = &self.0;
         if text.starts_with('-') {
@@ -81,7 +91,7 @@ pub mod duration {
     }
 }
 
-/// A time that may be left out.
+/// A time that may be left out, or be `false` for none.
 pub mod optional_duration {
     use super::{Deserialize, Deserializer, Duration, Serialize, Serializer, WithUnit};
 
@@ -92,6 +102,7 @@ pub mod optional_duration {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
         Option::<WithUnit>::deserialize(from)?
+            .filter(|text| !text.is_off())
             .map(|text| text.duration())
             .transpose()
     }
@@ -148,8 +159,7 @@ pub(super) mod hedge {
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Option<Hedge>, D::Error> {
-        let text = Option::<WithUnit>::deserialize(from)?
-            .filter(|text| !text.0.eq_ignore_ascii_case("off"));
+        let text = Option::<WithUnit>::deserialize(from)?.filter(|text| !text.is_off());
         let hedge = text.map(|text| match text.0.strip_prefix(['p', 'P']) {
             None => text.duration().map(Hedge::After),
             Some(rank) => rank.parse().map(Hedge::Percentile).map_err(|_| {

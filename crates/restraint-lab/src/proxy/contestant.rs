@@ -54,6 +54,15 @@ const RESTRAINT: &str = "
     attempt_timeout = '3s'
 ";
 
+/// The same, with this many routes. Only the last matches, and the others are much like it.
+fn with_routes(count: u32) -> String {
+    let paths = (1..count).map(|number| format!("/items/v{number}"));
+    let routes = paths.chain(["/items".to_owned()]).map(|path| {
+        format!("[[listener.route]]\nhost = 'stock'\npath = '{path}'\nmethods = ['GET']\n")
+    });
+    RESTRAINT.to_owned() + &String::from_iter(routes)
+}
+
 pub(super) struct Contestant {
     pub(super) name: &'static str,
     pub(super) address: SocketAddr,
@@ -61,24 +70,27 @@ pub(super) struct Contestant {
 }
 
 impl Contestant {
-    /// nginx comes first and bare hyper second, since the others are compared with them.
+    /// nginx comes first and bare hyper second, since the others are compared with them. The
+    /// last two differ only in their number of routes.
     pub(super) async fn start_all(
         restraint: &Path,
         upstream: SocketAddr,
         folder: &Path,
     ) -> Result<Vec<Self>, BoxError> {
         let bare = std::env::current_exe()?.with_file_name("bare-hyper");
+        let (proxy, few, many) = (
+            "proxy --workers 1 --config FILE",
+            with_routes(10),
+            with_routes(1000),
+        );
         let mut all = Vec::new();
         for (name, program, args, settings) in [
             ("nginx", Path::new("nginx"), "-c FILE", NGINX),
             ("bare hyper", &bare, "LISTEN UPSTREAM", ""),
             ("HAProxy", Path::new("haproxy"), "-db -f FILE", HAPROXY),
-            (
-                "restraint",
-                restraint,
-                "proxy --workers 1 --config FILE",
-                RESTRAINT,
-            ),
+            ("restraint", restraint, proxy, RESTRAINT),
+            ("restraint, 10 routes", restraint, proxy, &few),
+            ("restraint, 1,000 routes", restraint, proxy, &many),
         ] {
             let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
             let file = folder.join(name);

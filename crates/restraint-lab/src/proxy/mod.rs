@@ -72,5 +72,12 @@ async fn compare(args: &Args) -> Result<(), BoxError> {
             contestant.peak_mebibytes()?,
         )?;
     }
+    if let [.., few, many] = &times[..] {
+        let ratio = ratio(many, few);
+        writeln!(
+            stdout(),
+            "\nWith 1,000 routes, a request costs {ratio:.2} times what it does with 10."
+        )?;
+    }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::Context;
 use super::ambient::Frame;
 use crate::sync::lock;
 
-/// Keeps a request's place under its server's limit until it is dropped.
+/// Keeps a request's place under a limit until it is dropped.
 /// See [`Context::keep_permit`].
 #[derive(Clone, Debug)]
 #[must_use = "the permit is kept only while this lives"]
@@ -25,6 +25,16 @@ pub(crate) struct Work {
         expect(dead_code, reason = "only servers have permits to keep")
     )]
     pub(crate) permit: Mutex<Option<Box<dyn std::fmt::Debug + Send>>>,
+}
+
+#[cfg(feature = "http")]
+impl KeptPermit {
+    pub(crate) fn holding(permit: impl std::fmt::Debug + Send + 'static) -> Self {
+        let permit = Mutex::new(Some(Box::new(permit) as _));
+        Self {
+            _work: vec![Arc::new(Work { permit })],
+        }
+    }
 }
 
 impl Context {

@@ -56,10 +56,11 @@ impl Live {
     pub(crate) fn new<K: Stages>(
         config: Config,
         parent: Option<&Parent>,
+        replaced: Option<&Engine>,
     ) -> Result<Arc<Self>, InvalidPolicy> {
         let predecessors = Predecessors {
             parent: parent.map(|parent| &*parent.engine),
-            own: None,
+            own: replaced,
         };
         let built = Arc::new(Engine::new::<K>(config, predecessors)?);
         let live = Arc::new(Self {

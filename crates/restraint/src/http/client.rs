@@ -29,7 +29,9 @@ use crate::engine::{
     UploadWatch,
 };
 use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
-use crate::{BoxError, CallOptions, Dependency, Effect, Error, Policy, Report, Verdict};
+use crate::{
+    BoxError, CallOptions, Dependency, Effect, Error, KeptPermit, Policy, Report, Verdict,
+};
 
 /// Applies the layer or stack `K` to services that send HTTP requests.
 #[derive(Clone, Debug)]
@@ -110,6 +112,17 @@ impl Dependency {
     /// ```
     pub fn http<S: Service<Request<RequestBody>>>(&self, client: S) -> Client<S> {
         self.http_layer().layer(client)
+    }
+
+    /// Takes a place under the dependency's limit, even if there is none free, for as long as the
+    /// result lives.
+    ///
+    /// A call that is dropped gives its place to the next, though the server may still be working
+    /// on it. A transport that can tell when that work ends keeps one of these until then.
+    pub fn keep_permit(&self) -> KeptPermit {
+        let engine = self.engine.current();
+        let admission = engine.admission.as_ref();
+        KeptPermit::holding(admission.map(|admission| admission.spare().take()))
     }
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod claim;
 pub(crate) mod client;
 pub(crate) mod fields;
 pub(crate) mod hints;
+mod kept;
 pub(crate) mod outgoing;
 pub(crate) mod paths;
 pub(crate) mod problem;

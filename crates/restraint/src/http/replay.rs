@@ -15,6 +15,7 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
+use super::kept::Kept;
 use crate::engine::{HasRetry, Progress, UploadWatch};
 use crate::replay_memory::ReplayMemory;
 use crate::sync::lock;
@@ -51,13 +52,10 @@ struct Source {
     /// A frame that was taken from `body` only to see if it is the last.
     peeked: Option<Result<Frame<Bytes>, BoxError>>,
     size: SizeHint,
-    /// The chunks pulled so far, or none of them once the limit has been passed.
-    kept: Vec<Bytes>,
-    kept_bytes: usize,
-    pulled: usize,
+    /// The bytes pulled so far, or none of them once the limit has been passed.
+    kept: Kept,
+    pulled: u64,
     trailers: Option<HeaderMap>,
-    limit: usize,
-    memory: ReplayMemory,
     progress: Progress,
     readers: u32,
     /// Readers before this one belong to attempts that are over.
@@ -69,7 +67,6 @@ struct Source {
 struct Reader {
     source: Arc<Mutex<Source>>,
     number: u32,
-    chunks: usize,
     bytes: u64,
     sent_trailers: bool,
 }
@@ -110,18 +107,14 @@ impl Upload {
         }
         upload.source = body.map(|body| {
             let size = body.size_hint();
+            let limit = limit.filter(|limit| size.lower() <= *limit as u64);
             Arc::new(Mutex::new(Source {
-                limit: limit
-                    .filter(|limit| size.lower() <= *limit as u64)
-                    .unwrap_or(0),
                 body: Some(Box::pin(Boxed { body })),
                 peeked: None,
                 size,
-                kept: Vec::new(),
-                kept_bytes: 0,
+                kept: Kept::new(limit.unwrap_or(0), memory.clone()),
                 pulled: 0,
                 trailers: None,
-                memory: memory.clone(),
                 progress: Progress::Waiting,
                 readers: 0,
                 oldest_live: 0,
@@ -151,7 +144,6 @@ impl Upload {
         RequestBody(Kind::Stream(Reader {
             source: Arc::clone(shared),
             number: source.readers,
-            chunks: 0,
             bytes: 0,
             sent_trailers: false,
         }))
@@ -210,21 +202,6 @@ impl Source {
         }
     }
 
-    fn keep(&mut self, chunk: &Bytes) {
-        let is_complete = self.kept.len() == self.pulled;
-        self.pulled += 1;
-        if is_complete
-            && chunk.len() <= self.limit - self.kept_bytes
-            && self.memory.take(chunk.len())
-        {
-            self.kept_bytes += chunk.len();
-            self.kept.push(chunk.clone());
-        } else if is_complete {
-            self.kept = Vec::new();
-            self.memory.give_back(std::mem::take(&mut self.kept_bytes));
-        }
-    }
-
     /// Reads the next frame that no attempt has seen. Trailers are stored, not returned.
     fn pull(&mut self, reader: u32, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, BoxError>>> {
         self.waiting.retain(|(waiter, _)| *waiter != reader);
@@ -246,7 +223,8 @@ impl Source {
         let chunk = match frame.map(|frame| frame.map(Frame::into_data)) {
             Some(Ok(Ok(chunk))) => {
                 if !chunk.is_empty() {
-                    self.keep(&chunk);
+                    self.pulled += chunk.len() as u64;
+                    self.kept.push(&chunk);
                 }
                 Some(Ok(chunk))
             }
@@ -267,20 +245,14 @@ impl Source {
     }
 }
 
-impl Drop for Source {
-    fn drop(&mut self) {
-        self.memory.give_back(self.kept_bytes);
-    }
-}
-
 impl Reader {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let mut source = lock(&self.source);
         let is_cut_off =
             self.number < source.oldest_live || source.progress == Progress::CallerFailed;
-        let chunk = match source.kept.get(self.chunks) {
-            Some(chunk) if !is_cut_off => Some(chunk.clone()),
-            None if !is_cut_off && self.chunks == source.pulled => {
+        let chunk = match source.kept.read(self.bytes) {
+            Some(chunk) if !is_cut_off => Some(chunk),
+            None if !is_cut_off && self.bytes == source.pulled => {
                 std::task::ready!(source.pull(self.number, cx)).transpose()?
             }
             // Ending quietly would pass a part of the body off as the whole.
@@ -292,9 +264,6 @@ impl Reader {
         };
         let frame = match chunk {
             Some(chunk) => {
-                if !chunk.is_empty() {
-                    self.chunks += 1;
-                }
                 self.bytes += chunk.len() as u64;
                 Some(Frame::data(chunk))
             }
@@ -362,7 +331,7 @@ impl Body for RequestBody {
                 let source = lock(&reader.source);
                 let has_ended = source.body.is_none() && source.progress != Progress::CallerFailed;
                 has_ended
-                    && reader.chunks == source.pulled
+                    && reader.bytes == source.pulled
                     && (source.trailers.is_none() || reader.sent_trailers)
             }
         }

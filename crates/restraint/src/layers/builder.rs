@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{Config, Judges, Live, Parent, Stages};
+use crate::engine::{Config, Engine, Judges, Live, Parent, Stages};
 use crate::policy::{InvalidPolicy, Mode, Policy};
 use crate::{CallOptions, Verdict};
 
@@ -15,6 +15,8 @@ pub struct Builder<K: Stages> {
     pub(crate) config: Config,
     /// The layer whose state is kept.
     parent: Option<Parent>,
+    /// The engine whose state is taken over, where none is shared with `parent`.
+    pub(crate) replaced: Option<Arc<Engine>>,
     pub(crate) extra: K::Extra,
 }
 
@@ -23,6 +25,7 @@ impl<K: Stages> Builder<K> {
         Self {
             config: Config::default(),
             parent: None,
+            replaced: None,
             extra: K::Extra::default(),
         }
     }
@@ -32,6 +35,7 @@ impl<K: Stages> Builder<K> {
         Self {
             config: parent.engine.config(),
             parent: Some(parent),
+            replaced: None,
             extra,
         }
     }
@@ -79,7 +83,7 @@ impl<K: Stages> Builder<K> {
 
     /// Checks the settings and makes the state that all clones will share.
     pub fn build(self) -> Result<K, InvalidPolicy> {
-        let engine = Live::new::<K>(self.config, self.parent.as_ref())?;
+        let engine = Live::new::<K>(self.config, self.parent.as_ref(), self.replaced.as_deref())?;
         Ok(K::assemble(engine, self.extra))
     }
 }

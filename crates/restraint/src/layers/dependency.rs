@@ -82,6 +82,18 @@ impl Dependency {
     }
 }
 
+impl Builder<Dependency> {
+    /// Makes the result take over the state of `old`, as in a [reload](Dependency::reload), but
+    /// leaves the clones of `old` with their own settings. Use it to swap many dependencies at once.
+    ///
+    /// The two then have one limit, which `build` sets to the new value. State that the result can
+    /// share with the dependency whose `to_builder` this is comes from there instead.
+    pub fn replacing(mut self, old: &Dependency) -> Self {
+        self.replaced = Some(old.engine.current());
+        self
+    }
+}
+
 /// For `restraint-durable`, which makes its own retries and pays for them as the layers do.
 #[doc(hidden)]
 impl Dependency {

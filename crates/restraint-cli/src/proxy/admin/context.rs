@@ -7,7 +7,7 @@ use restraint::http::ReplayMemory;
 use super::runs::Runs;
 use super::status::Status;
 use crate::proxy::upstream::Backend;
-use crate::settings::{General, Secret, TOKEN_VARIABLE};
+use crate::settings::{Address, General, Secret, TOKEN_VARIABLE};
 
 pub(crate) struct Admin {
     pub(super) backends: Arc<[Backend]>,
@@ -32,7 +32,9 @@ impl Admin {
             token: general.admin_token.clone().or_else(token_from_environment),
             is_on_loopback: general
                 .admin
-                .is_some_and(|address| address.0.ip().is_loopback()),
+                .as_ref()
+                .and_then(Address::tcp)
+                .is_some_and(|address| address.ip().is_loopback()),
             runs: general.runs.clone().map(Runs::new),
         }
     }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use restraint::{BreakerMode, Priority};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -15,8 +14,9 @@ use tokio::time::Instant;
 use super::context::Admin;
 use super::error::AdminError;
 use super::journal::{Change, Setting};
+use crate::proxy::http2::ReceivedBody;
 use crate::proxy::message::fields;
-use crate::proxy::upstream::Backend;
+use crate::proxy::upstream::{Backend, UpstreamStatus};
 use crate::settings::{Secret, TOKEN_VARIABLE, UpstreamUrl};
 
 const MAX_BODY_SIZE: usize = 16 << 10;
@@ -45,7 +45,7 @@ struct SheddingChange {
 
 pub(super) async fn set_shedding(
     admin: &Admin,
-    request: Request<Incoming>,
+    request: Request<ReceivedBody>,
 ) -> Result<(), AdminError> {
     authorize(admin, &request)?;
     let SheddingChange {
@@ -79,7 +79,7 @@ pub(super) async fn set_shedding(
 
 pub(super) async fn set_breaker_mode(
     admin: &Admin,
-    request: Request<Incoming>,
+    request: Request<ReceivedBody>,
 ) -> Result<(), AdminError> {
     authorize(admin, &request)?;
     let BreakerChange {
@@ -90,26 +90,19 @@ pub(super) async fn set_breaker_mode(
         reason,
     } = read_json(request).await?;
     let (by, reason) = (note("by", by)?, note("reason", reason)?);
-    let breakers: Vec<_> = find_backend(admin, &dependency)?
-        .stacks()
-        .flat_map(|stack| &stack.upstreams)
-        .filter(|(endpoint, _)| upstream.as_ref().is_none_or(|url| url == endpoint.url()))
-        .map(|(_, upstream)| upstream.breaker())
-        .collect();
-    if breakers.is_empty() {
+    let backend = find_backend(admin, &dependency)?;
+    let is_named = |status: &UpstreamStatus| upstream.as_ref().is_none_or(|url| *url == status.url);
+    if !backend.base.roster.statuses().iter().any(is_named) {
         return Err(AdminError::new(
             StatusCode::NOT_FOUND,
             "There is no such upstream.",
         ));
     }
-    if breakers
-        .iter()
-        .all(|breaker| breaker.snapshot().breaker.is_none())
-    {
+    if !backend.stacks().any(|stack| stack.roster.has_breakers()) {
         return Err(switched_off("breaker"));
     }
-    for breaker in breakers {
-        breaker.set_breaker_mode(mode);
+    for stack in backend.stacks() {
+        stack.roster.set_breaker_mode(upstream.as_ref(), mode);
     }
     let upstream = upstream.map(String::from);
     tracing::warn!(dependency, upstream, %mode, by, reason, "an operator set a breaker");
@@ -180,7 +173,7 @@ fn header<'a, B>(request: &'a Request<B>, name: &str) -> Option<&'a str> {
     Some(request.headers().get(name)?.to_str().unwrap_or_default())
 }
 
-async fn read_json<T: DeserializeOwned>(request: Request<Incoming>) -> Result<T, AdminError> {
+async fn read_json<T: DeserializeOwned>(request: Request<ReceivedBody>) -> Result<T, AdminError> {
     let reading = Limited::new(request.into_body(), MAX_BODY_SIZE).collect();
     let body = tokio::time::timeout(BODY_TIMEOUT, reading)
         .await

@@ -153,14 +153,18 @@ impl Scrape {
     }
 
     fn add_upstreams(&self, backend: &Backend) -> Result<()> {
-        for (endpoint, upstream) in &backend.base.upstreams {
-            let snapshot = upstream.breaker().snapshot();
-            let url = endpoint.url().to_string();
+        for status in backend.base.roster.statuses() {
+            let (url, snapshot) = (status.url.to_string(), status.snapshot);
             let labels = &[("dependency", backend.name.as_str()), ("upstream", &url)];
             let help = "Attempts sent to one upstream";
             self.counter("upstream_attempts_total", help, labels, snapshot.attempts)?;
             let help = "Attempts that one upstream answered with success";
             self.counter("upstream_successes_total", help, labels, snapshot.succeeded)?;
+            for status in &status.addresses {
+                let help = "1 for each address that is healthy and whose circuit is closed";
+                let labels = &[labels[0], labels[1], ("address", &status.address)];
+                self.gauge("address_up", help, labels, status.is_up().into())?;
+            }
             if let Some(breaker) = snapshot.breaker {
                 let state = match breaker.state {
                     BreakerState::Closed => 0.0,

@@ -9,17 +9,17 @@ use http::header::{
 };
 use http::uri::Authority;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 
 use super::context::Admin;
 use super::error::AdminError;
 use super::monitor::MONITOR;
 use super::{control, metrics, page, state};
+use crate::proxy::http2::ReceivedBody;
 use crate::proxy::message::fields;
 use crate::proxy::message::refusal::problem;
 use crate::proxy::sync::lock;
 
-pub(crate) async fn answer(admin: &Admin, request: Request<Incoming>) -> Response<Bytes> {
+pub(crate) async fn answer(admin: &Admin, request: Request<ReceivedBody>) -> Response<Bytes> {
     let allowed_methods = if is_control(request.uri().path()) {
         "POST"
     } else {
@@ -45,7 +45,10 @@ fn is_control(path: &str) -> bool {
     matches!(path, "/breaker" | "/shed")
 }
 
-async fn route(admin: &Admin, request: Request<Incoming>) -> Result<Response<Bytes>, AdminError> {
+async fn route(
+    admin: &Admin,
+    request: Request<ReceivedBody>,
+) -> Result<Response<Bytes>, AdminError> {
     let path = request.uri().path();
     let is_allowed = match *request.method() {
         Method::POST => is_control(path),

@@ -7,7 +7,8 @@ use restraint::{AdmissionSnapshot, BreakerSnapshot, BreakerState, Grounds, Snaps
 use serde_json::{Map, Value, json};
 
 use super::context::Admin;
-use crate::proxy::upstream::{Backend, Endpoint};
+use crate::proxy::upstream::{AddressStatus, Backend};
+use crate::settings::UpstreamUrl;
 
 pub(super) fn describe(admin: &Admin) -> Value {
     json!({
@@ -53,14 +54,16 @@ fn describe_dependency(backend: &Backend) -> Value {
         .map(|&stop| (stop.to_string(), snapshot.stopped(stop).into()))
         .collect();
     let mut upstreams = Vec::new();
-    for (endpoint, upstream) in &backend.base.upstreams {
-        let snapshot = upstream.breaker().snapshot();
+    for status in backend.base.roster.statuses() {
+        let snapshot = status.snapshot;
+        let addresses = status.addresses.into_iter().map(describe_address);
         upstreams.push(json!({
-            "url": endpoint.url(),
+            "url": status.url,
+            "addresses": addresses.collect::<Vec<_>>(),
             "attempts": snapshot.attempts,
             "succeeded": snapshot.succeeded,
             "latency": describe_latency(&snapshot),
-            "breaker": snapshot.breaker.map(|it| describe_breaker(it, route_circuits(backend, endpoint))),
+            "breaker": snapshot.breaker.map(|it| describe_breaker(it, route_circuits(backend, &status.url))),
         }));
     }
     let amplification =
@@ -95,12 +98,32 @@ fn describe_dependency(backend: &Backend) -> Value {
 }
 
 /// The state of each route's own circuit at one upstream.
-pub(super) fn route_circuits(backend: &Backend, at: &Endpoint) -> BTreeMap<String, BreakerState> {
-    (backend.stacks().flat_map(|stack| &stack.upstreams))
-        .filter(|(endpoint, _)| endpoint.url() == at.url())
-        .filter_map(|(_, upstream)| upstream.breaker().snapshot().breaker)
-        .flat_map(|breaker| breaker.keys)
-        .collect()
+pub(super) fn route_circuits(
+    backend: &Backend,
+    at: &UpstreamUrl,
+) -> BTreeMap<String, BreakerState> {
+    (backend
+        .stacks()
+        .filter(|stack| stack.roster.has_circuit_for_each_route()))
+    .flat_map(|stack| stack.roster.status_of(at))
+    .filter_map(|status| status.snapshot.breaker)
+    .flat_map(|breaker| breaker.keys)
+    .collect()
+}
+
+fn describe_address(status: AddressStatus) -> Value {
+    let describe = |mut breaker: BreakerSnapshot| {
+        let routes = breaker.keys.drain(..).collect();
+        describe_breaker(breaker, routes)
+    };
+    json!({
+        "address": status.address,
+        "healthy": status.is_healthy,
+        "attempts": status.snapshot.attempts,
+        "succeeded": status.snapshot.succeeded,
+        "latency": describe_latency(&status.snapshot),
+        "breaker": status.snapshot.breaker.map(describe),
+    })
 }
 
 fn describe_breaker(breaker: BreakerSnapshot, routes: BTreeMap<String, BreakerState>) -> Value {

@@ -6,8 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 pub(super) struct Activity {
     requests_in_flight: AtomicU32,
     requests_ended: AtomicU32,
-    /// Responses that have handed over data and not been asked for more.
-    unread_responses: AtomicU32,
     /// Changes whenever bytes move.
     progress: AtomicU32,
     has_read_since_last_request: AtomicBool,
@@ -38,14 +36,6 @@ impl Activity {
         self.has_read_since_last_request.store(false, Relaxed);
         increment(&self.requests_ended);
         self.requests_in_flight.fetch_sub(1, Relaxed);
-    }
-
-    pub(super) fn add_unread_response(&self) {
-        self.unread_responses.fetch_add(1, Relaxed);
-    }
-
-    pub(super) fn remove_unread_response(&self) {
-        self.unread_responses.fetch_sub(1, Relaxed);
     }
 
     pub(super) fn record_read(&self) {
@@ -81,7 +71,7 @@ impl Activity {
             self.has_read_since_last_request.load(Relaxed) && !self.is_http2.load(Relaxed);
         if self.is_tunnel() {
             Waiting::InTunnel { progress }
-        } else if self.is_write_blocked.load(Relaxed) || self.unread_responses.load(Relaxed) > 0 {
+        } else if self.is_write_blocked.load(Relaxed) {
             Waiting::ForReader { progress }
         } else if self.requests_in_flight.load(Relaxed) > 0 {
             Waiting::ForUpstream

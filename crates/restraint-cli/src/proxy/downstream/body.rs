@@ -7,12 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Either;
-use hyper::body::Incoming;
 use restraint::http::ResponseBody;
 use restraint::{BoxError, grpc};
 use tokio::time::Sleep;
 
 use super::request::ActiveRequest;
+use crate::proxy::http2::ReceivedBody;
+use crate::proxy::message::invitation::Uninvited;
 use crate::proxy::message::refusal::Refusal;
 use crate::proxy::upstream::UpstreamBody;
 
@@ -32,15 +33,21 @@ pub(super) fn own_body(bytes: Bytes) -> RelayedBody {
 
 /// A request's body, which fails if its client falls silent.
 pub(super) struct ClientRequestBody {
-    body: Incoming,
+    body: ReceivedBody,
+    uninvited: Option<Box<Uninvited>>,
     stall_timeout: Option<Duration>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl ClientRequestBody {
-    pub(super) fn new(body: Incoming, stall_timeout: Option<Duration>) -> Self {
+    pub(super) fn new(
+        body: ReceivedBody,
+        uninvited: Option<Box<Uninvited>>,
+        stall_timeout: Option<Duration>,
+    ) -> Self {
         Self {
             body,
+            uninvited,
             stall_timeout,
             timer: None,
         }
@@ -52,10 +59,15 @@ impl Body for ClientRequestBody {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+        if let Some(uninvited) = &mut self.uninvited {
+            let invited = ready!(uninvited.poll(cx));
+            self.uninvited = None;
+            invited?;
+        }
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         if polled.is_ready() {
             self.timer = None;
-            return polled.map_err(Into::into);
+            return polled;
         }
         let Some(timeout) = self.stall_timeout else {
             return Poll::Pending;
@@ -88,8 +100,6 @@ impl Body for ClientResponseBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
-        let has_more = polled.is_ready() && !self.body.is_end_stream();
-        self.request.set_response_unread(has_more);
         if let Some(entry) = &mut self.request.access_entry {
             match &polled {
                 Poll::Ready(Some(Ok(frame))) => {

@@ -4,68 +4,72 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use hyper::server::conn::{http1, http2};
+use http::Request;
+use http_body_util::Either;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use restraint::BoxError;
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::forward;
+use super::http2::Http2Server;
 use super::state::{ClientConnection, Upgrade};
 use super::stream::WatchedStream;
 use super::timeouts::{Expiry, Watchdog};
-use crate::proxy::io::{HTTP1_BUFFER_SIZE, Stream};
+use crate::proxy::io::{HTTP1_BUFFER_SIZE, Socket, Stream, max_headers};
 use crate::proxy::sync::lock;
 use crate::settings::Limits;
 
-const MAX_HTTP2_STREAMS: u32 = 256;
 /// Enough of HTTP/2's first bytes to tell it from HTTP/1.
 const HTTP2_PREFACE: &[u8] = b"PRI ";
-/// A socket can't be waited on for more bytes than it already holds, so it is looked at this often.
-const PEEK_INTERVAL: Duration = Duration::from_millis(10);
 
-struct Negotiated {
-    stream: Stream,
-    is_http2: bool,
+enum Negotiated {
+    Http1(WatchedStream),
+    Http2(Pin<Box<Http2Server>>),
 }
 
 pub(super) async fn serve(
-    stream: TcpStream,
+    socket: Socket,
     client: Arc<ClientConnection>,
     tls: Option<TlsAcceptor>,
     limits: Limits,
 ) {
     // This future and the connection's are boxed, so that the task is only as large as the one in use.
-    let negotiating = Box::pin(timeout(limits.header_timeout, negotiate(stream, tls)));
-    let Negotiated { stream, is_http2 } = tokio::select! {
+    let negotiating = negotiate(socket, tls, &client, &limits);
+    let negotiating = Box::pin(timeout(limits.header_timeout, negotiating));
+    let negotiated = tokio::select! {
         result = negotiating => match result {
             Ok(Ok(negotiated)) => negotiated,
             _ => return,
         },
         () = client.socket.closed() => return,
     };
+    let mut watchdog = Watchdog::new(Arc::clone(&client), limits);
+    let io = match negotiated {
+        Negotiated::Http1(stream) => TokioIo::new(stream),
+        Negotiated::Http2(server) => {
+            drive(
+                server,
+                Http2Server::graceful_shutdown,
+                &client,
+                &mut watchdog,
+            )
+            .await;
+            return;
+        }
+    };
     let service = service_fn({
         let client = Arc::clone(&client);
-        move |request| forward::handle(Arc::clone(&client), request)
+        move |request: Request<Incoming>| {
+            forward::handle(Arc::clone(&client), request.map(Either::Left))
+        }
     });
-    let io = TokioIo::new(WatchedStream::new(stream, Arc::clone(&client)));
-    let mut watchdog = Watchdog::new(Arc::clone(&client), limits);
-    if is_http2 {
-        let connection = Box::pin(http2_builder(&limits).serve_connection(io, service));
-        drive(
-            connection,
-            http2::Connection::graceful_shutdown,
-            &client,
-            &mut watchdog,
-        )
-        .await;
-        return;
-    }
     let connection = Box::pin(
         http1_builder(&limits)
             .serve_connection(io, service)
@@ -85,35 +89,41 @@ pub(super) async fn serve(
     }
 }
 
-/// Completes any handshake, and finds out whether the client speaks HTTP/2.
-async fn negotiate(stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<Negotiated> {
-    stream.set_nodelay(true)?;
-    let Some(tls) = tls else {
-        return Ok(Negotiated {
-            is_http2: starts_with_preface(&stream).await?,
-            stream: Stream::Left(stream),
-        });
+/// Finds out whether the client speaks HTTP/2, and completes any handshakes.
+async fn negotiate(
+    mut socket: Socket,
+    tls: Option<TlsAcceptor>,
+    client: &Arc<ClientConnection>,
+    limits: &Limits,
+) -> Result<Negotiated, BoxError> {
+    let (stream, start, is_http2) = match tls {
+        Some(tls) => {
+            let stream = tls.accept(socket).await?;
+            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            (Stream::Right(Box::new(stream.into())), Vec::new(), is_http2)
+        }
+        None => {
+            let start = read_start(&mut socket).await?;
+            let is_http2 = start.starts_with(HTTP2_PREFACE);
+            (Stream::Left(socket), start, is_http2)
+        }
     };
-    let stream = tls.accept(stream).await?;
-    let (_, session) = stream.get_ref();
-    Ok(Negotiated {
-        is_http2: session.alpn_protocol() == Some(b"h2"),
-        stream: Stream::Right(Box::new(stream.into())),
-    })
+    let stream = WatchedStream::new(stream, start, Arc::clone(client));
+    if !is_http2 {
+        return Ok(Negotiated::Http1(stream));
+    }
+    let server = Http2Server::handshake(stream, Arc::clone(client), limits).await?;
+    Ok(Negotiated::Http2(Box::pin(server)))
 }
 
-async fn starts_with_preface(stream: &TcpStream) -> io::Result<bool> {
-    let mut start = [0; HTTP2_PREFACE.len()];
-    loop {
-        let length = stream.peek(&mut start).await?;
-        if length == 0 || !HTTP2_PREFACE.starts_with(&start[..length]) {
-            return Ok(false);
-        }
-        if length == HTTP2_PREFACE.len() {
-            return Ok(true);
-        }
-        sleep(PEEK_INTERVAL).await;
-    }
+/// Reads until it is plain whether the client begins with HTTP/2's preface.
+async fn read_start(socket: &mut Socket) -> io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(HTTP2_PREFACE.len());
+    while start.len() < HTTP2_PREFACE.len()
+        && HTTP2_PREFACE.starts_with(&start)
+        && socket.read_buf(&mut start).await? > 0
+    {}
+    Ok(start)
 }
 
 fn http1_builder(limits: &Limits) -> http1::Builder {
@@ -122,21 +132,14 @@ fn http1_builder(limits: &Limits) -> http1::Builder {
         // The watchdog does this with no timer for each request.
         .header_read_timeout(None)
         .max_header_size(limits.header_size)
+        .max_headers(max_headers(limits.header_size))
         .max_buf_size(limits.header_size.max(HTTP1_BUFFER_SIZE));
-    builder
-}
-
-fn http2_builder(limits: &Limits) -> http2::Builder<TokioExecutor> {
-    let mut builder = http2::Builder::new(TokioExecutor::new());
-    builder
-        .max_concurrent_streams(MAX_HTTP2_STREAMS)
-        .max_header_list_size(limits.header_size.try_into().unwrap_or(u32::MAX));
     builder
 }
 
 /// Runs a connection to its end, and asks it to `shut_down` once it is idle for too long or in a
 /// drain. Returns whether it ended cleanly.
-async fn drive<C: Future<Output = hyper::Result<()>>>(
+async fn drive<E, C: Future<Output = Result<(), E>>>(
     mut connection: Pin<Box<C>>,
     shut_down: fn(Pin<&mut C>),
     client: &ClientConnection,

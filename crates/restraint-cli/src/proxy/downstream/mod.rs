@@ -5,6 +5,7 @@ mod activity;
 mod body;
 mod connection;
 mod forward;
+mod http2;
 mod request;
 mod state;
 mod stream;

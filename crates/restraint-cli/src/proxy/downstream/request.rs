@@ -8,6 +8,7 @@ use http::{Response, Version};
 use super::state::ClientConnection;
 use crate::proxy::log::AccessEntry;
 use crate::proxy::message::correlation::Registration;
+use crate::proxy::message::invitation::Invitation;
 use crate::proxy::telemetry::{RequestRecord, Scope};
 
 /// Dropping it ends the request, and writes its line of the access log.
@@ -18,8 +19,9 @@ pub(super) struct ActiveRequest {
     pub(super) record: Option<RequestRecord>,
     /// Keeps the id of the attempt that was answered valid while its response streams.
     pub(super) registration: Option<Arc<Registration>>,
+    /// Keeps a body that was never invited from failing while a refusal is still being relayed.
+    pub(super) invitation: Option<Invitation>,
     is_inbound: bool,
-    is_response_unread: bool,
 }
 
 impl ActiveRequest {
@@ -32,8 +34,8 @@ impl ActiveRequest {
             access_entry: None,
             record: None,
             registration: None,
+            invitation: None,
             is_inbound: false,
-            is_response_unread: false,
         }
     }
 
@@ -75,21 +77,10 @@ impl ActiveRequest {
         self.is_inbound = true;
         self.client.socket.inbound_requests.fetch_add(1, Relaxed);
     }
-
-    /// Says whether the response is waiting for the client to take what it was given.
-    pub(super) fn set_response_unread(&mut self, is_unread: bool) {
-        match (self.is_response_unread, is_unread) {
-            (false, true) => self.client.activity.add_unread_response(),
-            (true, false) => self.client.activity.remove_unread_response(),
-            _ => {}
-        }
-        self.is_response_unread = is_unread;
-    }
 }
 
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        self.set_response_unread(false);
         self.client.activity.record_request_end();
         if self.is_inbound {
             self.client.socket.inbound_requests.fetch_sub(1, Relaxed);

@@ -19,9 +19,14 @@ use crate::proxy::routes::SocketConfig;
 const DRAIN_GRACE: Duration = Duration::from_millis(200);
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+/// The clients of all sockets, since they share the process's files.
+static ALL_ADMITTED: AtomicU32 = AtomicU32::new(0);
+
 pub(crate) struct SocketState {
     config: ArcSwap<SocketConfig>,
-    open_connections: AtomicU32,
+    admitted: AtomicU32,
+    /// Connections past the limit, which are open only to be told so.
+    refused: AtomicU32,
     /// Requests in flight whose application may call out through another listener.
     pub(super) inbound_requests: AtomicU32,
     is_draining: AtomicBool,
@@ -32,7 +37,8 @@ impl SocketState {
     pub(crate) fn new(config: SocketConfig) -> Self {
         Self {
             config: ArcSwap::from_pointee(config),
-            open_connections: AtomicU32::new(0),
+            admitted: AtomicU32::new(0),
+            refused: AtomicU32::new(0),
             inbound_requests: AtomicU32::new(0),
             is_draining: AtomicBool::new(false),
             closing: CancellationToken::new(),
@@ -56,8 +62,26 @@ impl SocketState {
         self.closing.cancel();
     }
 
-    pub(super) fn open_connections(&self) -> u32 {
-        self.open_connections.load(Relaxed)
+    fn has_room(&self, config: &SocketConfig) -> bool {
+        let admitted = self.admitted.load(Relaxed);
+        admitted < config.limits.connections
+            && config.files.has_room(admitted, ALL_ADMITTED.load(Relaxed))
+    }
+
+    /// Whether another client could be neither admitted nor told why not.
+    pub(super) fn is_full(&self) -> bool {
+        let config = self.config.load();
+        !self.has_room(&config) && u64::from(self.refused.load(Relaxed)) >= config.files.refusals
+    }
+
+    /// The counts that a connection is part of.
+    fn counts(&self, is_over_limit: bool) -> impl Iterator<Item = &AtomicU32> {
+        let counts = if is_over_limit {
+            [Some(&self.refused), None]
+        } else {
+            [Some(&self.admitted), Some(&ALL_ADMITTED)]
+        };
+        counts.into_iter().flatten()
     }
 
     /// The proxy is stopping, and has left the socket open only for its application's calls.
@@ -106,7 +130,10 @@ impl ClientConnection {
         address: SocketAddr,
         config: &SocketConfig,
     ) -> Self {
-        let already_open = socket.open_connections.fetch_add(1, Relaxed);
+        let is_over_limit = !socket.has_room(config);
+        for count in socket.counts(is_over_limit) {
+            count.fetch_add(1, Relaxed);
+        }
         let ip_address = HeaderValue::try_from(address.ip().to_canonical().to_string());
         Self {
             socket,
@@ -115,7 +142,7 @@ impl ClientConnection {
                 ip_address: ip_address.unwrap_or(HeaderValue::from_static("unknown")),
                 is_tls: config.tls.is_some(),
             },
-            is_over_limit: already_open >= config.limits.connections,
+            is_over_limit,
             activity: Activity::default(),
             upgrade: Mutex::new(None),
         }
@@ -124,6 +151,8 @@ impl ClientConnection {
 
 impl Drop for ClientConnection {
     fn drop(&mut self) {
-        self.socket.open_connections.fetch_sub(1, Relaxed);
+        for count in self.socket.counts(self.is_over_limit) {
+            count.fetch_sub(1, Relaxed);
+        }
     }
 }

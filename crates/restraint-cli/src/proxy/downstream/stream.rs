@@ -12,15 +12,18 @@ use crate::proxy::io::{Coalescing, Stream};
 
 pub(super) struct WatchedStream {
     stream: Coalescing,
+    /// What was read to tell which protocol the client speaks.
+    read_ahead: Vec<u8>,
     client: Arc<ClientConnection>,
     /// It has been shut down, and is discarding what the client still sends.
     is_lingering: bool,
 }
 
 impl WatchedStream {
-    pub(super) fn new(stream: Stream, client: Arc<ClientConnection>) -> Self {
+    pub(super) fn new(stream: Stream, read_ahead: Vec<u8>, client: Arc<ClientConnection>) -> Self {
         Self {
             stream: Coalescing::new(stream),
+            read_ahead,
             client,
             is_lingering: false,
         }
@@ -33,7 +36,12 @@ impl AsyncRead for WatchedStream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        if self.read_ahead.is_empty() {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        } else {
+            let length = self.read_ahead.len().min(buffer.remaining());
+            buffer.put_slice(self.read_ahead.drain(..length).as_slice());
+        }
         self.client.activity.record_read();
         Poll::Ready(Ok(()))
     }

@@ -1,10 +1,13 @@
 //! Reading and extending single header fields.
 
-use http::header::{Entry, HOST, TRANSFER_ENCODING};
+use std::time::Duration;
+
+use http::header::{CONTENT_LENGTH, Entry, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Version};
 
 /// The name by which the proxy goes in `Via` and `Proxy-Status`.
 pub(super) const PROXY_NAME: &str = "restraint";
+const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 
 /// The host that a request is for. The target's own wins, as RFC 9112 §3.2.2 has it.
@@ -24,6 +27,23 @@ pub(crate) fn is_grpc<B>(request: &Request<B>) -> bool {
 /// Whether the body is in a transfer coding that would be lost with the header that names it.
 pub(crate) fn has_unknown_coding(headers: &HeaderMap) -> bool {
     members(headers, &TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
+}
+
+pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
+    number(headers.get(CONTENT_LENGTH)?.as_bytes())
+}
+
+/// How long a server says that it keeps an idle connection.
+pub(crate) fn keep_alive_timeout(headers: &HeaderMap) -> Option<Duration> {
+    members(headers, &KEEP_ALIVE).find_map(|member| {
+        let (key, seconds) = member.split_at(member.iter().position(|byte| *byte == b'=')?);
+        let is_timeout = key.trim_ascii().eq_ignore_ascii_case(b"timeout");
+        is_timeout.then(|| number(&seconds[1..]).map(Duration::from_secs))?
+    })
+}
+
+pub(super) fn number(text: &[u8]) -> Option<u64> {
+    std::str::from_utf8(text).ok()?.trim().parse().ok()
 }
 
 /// The members of a comma-separated field.

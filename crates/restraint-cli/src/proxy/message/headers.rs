@@ -1,12 +1,17 @@
 //! Header rewriting: what a proxy takes out of a message and what it adds (RFC 9110 §7.6).
 
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, MAX_FORWARDS, TE, TRANSFER_ENCODING, UPGRADE,
+    VIA,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::uri::{PathAndQuery, Scheme};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
+};
 use http_body::Body;
 
 use super::fields::{self, PROXY_NAME, append, has_member, members, via};
+use super::invitation;
 use super::refusal::Refusal;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -25,6 +30,7 @@ pub(crate) struct ClientInfo {
 /// What was learnt about a request while it was made ready for the next hop.
 pub(crate) struct RequestInfo {
     pub(crate) wants_upgrade: bool,
+    pub(crate) expects_continue: bool,
     /// It comes straight from another of these proxies, or from something that copies all headers.
     pub(crate) is_from_proxy: bool,
 }
@@ -40,6 +46,8 @@ pub(crate) fn prepare_request<B>(
         return Err(Refusal::CONNECT);
     }
     move_host_to_header(request)?;
+    count_forward(request)?;
+    let expects_continue = invitation::is_expected(request);
     let version = request.version();
     let headers = request.headers_mut();
     let hops = members(headers, &VIA)
@@ -61,7 +69,7 @@ pub(crate) fn prepare_request<B>(
             headers.insert(TE, const { HeaderValue::from_static("trailers") });
         }
     }
-    // hyper answers it when the body is first read.
+    // An attempt asks again for itself, while the body is still held back.
     headers.remove(EXPECT);
     let wants_upgrade = upgrade.is_some();
     // One growth makes room for these and for `Restraint-Call`.
@@ -77,8 +85,27 @@ pub(crate) fn prepare_request<B>(
     }
     Ok(RequestInfo {
         wants_upgrade,
+        expects_continue,
         is_from_proxy: hops > 0,
     })
+}
+
+/// Only these two methods heed `Max-Forwards` (RFC 9110 §7.6.2).
+fn count_forward<B>(request: &mut Request<B>) -> Result<(), Refusal> {
+    if matches!(*request.method(), Method::OPTIONS | Method::TRACE)
+        && let Some(value) = request.headers_mut().get_mut(MAX_FORWARDS)
+        && let Some(forwards) = fields::number(value.as_bytes())
+    {
+        *value = forwards.checked_sub(1).ok_or(Refusal::LAST_HOP)?.into();
+    }
+    Ok(())
+}
+
+/// Keeps a server that is called over TLS from redirecting to `https`, as if it had not been.
+pub(crate) fn hide_plain_scheme(headers: &mut HeaderMap) {
+    if has_member(headers, &FORWARDED_PROTO, "http") {
+        headers.remove(FORWARDED_PROTO);
+    }
 }
 
 /// Puts an upstream's own name in `Host`, and the one that the client asked for in
@@ -95,6 +122,7 @@ pub(crate) fn convert_to_http1<B: Body>(request: &mut Request<B>) {
         join_cookies(request.headers_mut());
     }
     *request.version_mut() = Version::HTTP_11;
+    state_if_empty(request);
     let body = request.body();
     let has_unknown_length = !body.is_end_stream() && body.size_hint().exact().is_none();
     let headers = request.headers_mut();
@@ -104,6 +132,37 @@ pub(crate) fn convert_to_http1<B: Body>(request: &mut Request<B>) {
     }
     if headers.contains_key(TE) && !headers.contains_key(CONNECTION) {
         headers.insert(CONNECTION, HeaderValue::from_static("te"));
+    }
+}
+
+/// HTTP/2 has the scheme and the host in the URI.
+pub(crate) fn convert_to_http2<B: Body>(
+    request: &mut Request<B>,
+    is_tls: bool,
+) -> http::Result<()> {
+    state_if_empty(request);
+    let Some(host) = request.headers_mut().remove(HOST) else {
+        return Ok(());
+    };
+    let path = request.uri().path_and_query().cloned();
+    *request.uri_mut() = Uri::builder()
+        .scheme(if is_tls { Scheme::HTTPS } else { Scheme::HTTP })
+        .authority(host.as_bytes())
+        .path_and_query(path.unwrap_or(PathAndQuery::from_static("/")))
+        .build()?;
+    *request.version_mut() = Version::HTTP_2;
+    Ok(())
+}
+
+/// Some servers answer 411 to a method that usually has a body, unless it says that it has none.
+fn state_if_empty<B: Body>(request: &mut Request<B>) {
+    if matches!(
+        *request.method(),
+        Method::POST | Method::PUT | Method::PATCH
+    ) && request.body().is_end_stream()
+    {
+        let zero = HeaderValue::from_static("0");
+        request.headers_mut().entry(CONTENT_LENGTH).or_insert(zero);
     }
 }
 

@@ -3,4 +3,6 @@
 pub(crate) mod correlation;
 pub(crate) mod fields;
 pub(crate) mod headers;
+pub(crate) mod invitation;
+pub(crate) mod location;
 pub(crate) mod refusal;

@@ -59,6 +59,12 @@ impl Refusal {
         error_type: "destination_unavailable",
         detail: "The proxy is stopping.",
     };
+    pub(crate) const LAST_HOP: Self = Self {
+        status: StatusCode::NOT_IMPLEMENTED,
+        grpc_code: GrpcCode::Unimplemented,
+        error_type: "http_request_denied",
+        detail: "Max-Forwards ends the request at this proxy, which has nothing to tell.",
+    };
     pub(crate) const LOOP: Self = Self {
         status: StatusCode::LOOP_DETECTED,
         grpc_code: GrpcCode::Internal,

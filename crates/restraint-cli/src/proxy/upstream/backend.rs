@@ -1,15 +1,17 @@
 //! One dependency as it runs: its upstreams, and its layers under each policy that routes give it.
 
+use std::sync::Arc;
+
 use prometheus::Histogram;
-use restraint::balance::{Balancer, Upstream};
-use restraint::http::{Client, ReplayMemory, RequestBody};
-use restraint::policy::BreakerKey;
-use restraint::{BoxError, BreakerLayer, Dependency, Policy};
+use restraint::http::{Client, ReplayMemory};
+use restraint::{BoxError, Dependency, Policy};
 use restraint_fleet::FleetBudget;
 
-use super::endpoint::Endpoint;
+use super::destination::Destination;
+use super::origin::Origin;
+use super::roster::{Balanced, GrpcClient, GrpcMember, HttpMember, Roster};
 use crate::proxy::telemetry::duration_histogram;
-use crate::settings::{self, UpstreamUrl};
+use crate::settings::{self, Limits};
 
 pub(crate) struct Backend {
     pub(crate) name: String,
@@ -27,24 +29,14 @@ pub(crate) struct Backend {
 pub(crate) struct PolicyStack {
     policy: Policy,
     pub(crate) dependency: Dependency,
-    /// Each endpoint, with its breaker under this policy.
-    pub(crate) upstreams: Vec<(Endpoint, Upstream)>,
+    pub(crate) roster: Arc<Roster>,
+    fleet: Option<FleetBudget>,
 }
-
-type GrpcClient<S, K> = restraint::grpc::Client<S, K, RequestBody>;
 
 /// What a route sends its requests through.
 pub(crate) struct Clients {
-    pub(crate) http: Client<Balancer<Client<Endpoint, BreakerLayer>>>,
-    pub(crate) grpc: GrpcClient<Balancer<GrpcClient<Endpoint, BreakerLayer>>, Dependency>,
-}
-
-/// The stacks whose running state a new one takes over.
-struct Predecessors<'a> {
-    /// Gives the budget, the limits and the pacing.
-    limits: Option<&'a PolicyStack>,
-    /// Each endpoint's circuit comes from the first of these that has the endpoint.
-    circuits: &'a [&'a PolicyStack],
+    pub(crate) http: Client<Balanced<HttpMember>>,
+    pub(crate) grpc: GrpcClient<Balanced<GrpcMember>, Dependency>,
 }
 
 impl Backend {
@@ -52,29 +44,24 @@ impl Backend {
     pub(crate) fn new(
         settings: &settings::Dependency,
         old: Option<&Self>,
+        limits: &Limits,
         replay_memory: &ReplayMemory,
     ) -> Result<Self, BoxError> {
         let old_base = old.map(|old| &old.base);
-        let endpoints = settings.transport.upstreams.iter().map(|url| {
-            match old_base.and_then(|stack| stack.find(url)) {
-                Some((endpoint, _)) if endpoint.is_unchanged(url, &settings.transport) => {
-                    endpoint.clone()
-                }
-                _ => Endpoint::new(url, settings),
-            }
+        let old_roster = old_base.map(|old| &*old.roster);
+        let origins = settings.transport.upstreams.iter().map(|url| {
+            let mut old_origins = old_roster.into_iter().flat_map(Roster::origins);
+            let old = old_origins.find(|old| old.destination.url == *url);
+            Origin::start(Destination::new(url, settings, limits), old)
         });
-        let predecessors = Predecessors {
-            limits: old_base,
-            circuits: old_base.as_slice(),
+        let (name, policy) = (&settings.name, &settings.policy);
+        let (dependency, fleet) = build_dependency(name, policy, None, old_base, replay_memory)?;
+        let base = PolicyStack {
+            policy: policy.clone(),
+            roster: Roster::new(&dependency, policy, origins.collect(), None, old_roster),
+            dependency,
+            fleet,
         };
-        let name = &settings.name;
-        let base = PolicyStack::new(
-            name,
-            &settings.policy,
-            endpoints,
-            &predecessors,
-            replay_memory,
-        )?;
         let call_durations = match old {
             Some(old) => old.call_durations.clone(),
             None => call_durations(name),
@@ -99,31 +86,31 @@ impl Backend {
         if *policy == base.policy {
             return Ok(base.clients());
         }
-        // What a route has of its own comes from its old stack, unless that would bring along state
-        // that should now be shared with the dependency.
-        let source_of = |is_same: fn(&Policy, &Policy) -> bool| {
-            if let Some(old) = old
-                && let Some(old_stack) = old.route_stack(&key)
-                && is_same(&old.base.policy, &base.policy)
-                && is_same(&old_stack.policy, policy)
-            {
-                old_stack
-            } else {
-                base
-            }
-        };
-        let predecessors = Predecessors {
-            limits: Some(source_of(have_same_limits)),
-            circuits: &[source_of(have_same_breaker), base],
-        };
-        let endpoints = base.upstreams.iter().map(|(endpoint, _)| endpoint.clone());
-        let stack = PolicyStack::new(
+        let old_pair = old.and_then(|old| Some((&old.base, old.route_stack(&key)?)));
+        // A limit that was the dependency's can't become that of each of its routes.
+        let replaced = old_pair.filter(|(old_base, old)| {
+            base.policy.admission.is_some() || old.policy.admission != old_base.policy.admission
+        });
+        let replaced = replaced.map(|(_, old)| old);
+        let (dependency, fleet) = build_dependency(
             &self.name,
             policy,
-            endpoints,
-            &predecessors,
+            Some(base),
+            replaced,
             &self.replay_memory,
         )?;
+        // Its old circuits are kept, unless they might now have to be the dependency's.
+        let circuits = old_pair.filter(|(old_base, old)| {
+            old_base.policy.breaker == base.policy.breaker && old.policy.breaker == policy.breaker
+        });
+        let circuits = Some(&*circuits.map_or(base, |(_, old)| old).roster);
+        let origins = base.roster.origins().to_vec();
+        let stack = PolicyStack {
+            policy: policy.clone(),
+            roster: Roster::new(&dependency, policy, origins, Some(&base.roster), circuits),
+            dependency,
+            fleet,
+        };
         let clients = stack.clients();
         self.route_stacks.push((key, stack));
         Ok(clients)
@@ -147,113 +134,49 @@ impl Backend {
     }
 }
 
-fn have_same_limits(a: &Policy, b: &Policy) -> bool {
-    a.budget == b.budget && a.admission == b.admission && a.pacing == b.pacing
-}
-
-fn have_same_breaker(a: &Policy, b: &Policy) -> bool {
-    a.breaker == b.breaker
-}
-
 fn call_durations(dependency: &str) -> Histogram {
     let help = "Time from a call's start to its response or failure";
     duration_histogram("call_duration_seconds", help, &[("dependency", dependency)])
 }
 
 impl PolicyStack {
-    fn new(
-        name: &str,
-        policy: &Policy,
-        endpoints: impl Iterator<Item = Endpoint>,
-        predecessors: &Predecessors<'_>,
-        replay_memory: &ReplayMemory,
-    ) -> Result<Self, BoxError> {
-        let dependency = build_dependency(name, policy, predecessors.limits, replay_memory)?;
-        let mut upstreams = Vec::new();
-        for endpoint in endpoints {
-            let url = endpoint.url();
-            let old = predecessors
-                .circuits
-                .iter()
-                .find_map(|stack| stack.find(url));
-            let old = old.map(|(_, upstream)| upstream);
-            let upstream = build_upstream(format!("{name} at {url}"), policy, old)?;
-            upstreams.push((endpoint, upstream));
-        }
-        Ok(Self {
-            policy: policy.clone(),
-            dependency,
-            upstreams,
-        })
-    }
-
-    fn find(&self, url: &UpstreamUrl) -> Option<&(Endpoint, Upstream)> {
-        self.upstreams
-            .iter()
-            .find(|(endpoint, _)| endpoint.url() == url)
-    }
-
     fn clients(&self) -> Clients {
-        let (mut http, mut grpc) = (Vec::new(), Vec::new());
-        for (endpoint, upstream) in &self.upstreams {
-            http.push(upstream.http(endpoint.clone()));
-            grpc.push(upstream.grpc(endpoint.clone()));
-        }
         Clients {
-            http: self.dependency.http(Balancer::new(http)),
-            grpc: self.dependency.grpc(Balancer::new(grpc)).with_body(),
+            http: self.dependency.http(self.roster.http()),
+            grpc: self.dependency.grpc(self.roster.grpc()).with_body(),
         }
     }
 }
 
-/// Everything but the breaker, of which each upstream has its own. It keeps the state of `old`.
+/// Everything but the breaker, of which each upstream has its own. It shares what it can with
+/// `base`, and takes the rest over from `old`.
 fn build_dependency(
     name: &str,
     policy: &Policy,
+    base: Option<&PolicyStack>,
     old: Option<&PolicyStack>,
     replay_memory: &ReplayMemory,
-) -> Result<Dependency, BoxError> {
-    let builder = match old {
-        Some(old) => old.dependency.to_builder(),
+) -> Result<(Dependency, Option<FleetBudget>), BoxError> {
+    let mut builder = match base {
+        Some(base) => base.dependency.to_builder(),
         None => Dependency::builder(name),
     };
-    let old_budget = old.and_then(|old| old.policy.budget.as_ref());
-    let fleet_budget = policy
-        .budget
-        .as_ref()
-        .filter(|budget| budget.fleet.is_some());
-    let builder = match fleet_budget {
-        Some(budget) if Some(budget) == old_budget => builder,
-        Some(budget) => builder.shared_budget(FleetBudget::new(name, budget)?),
+    if let Some(old) = old {
+        builder = builder.replacing(&old.dependency);
+    }
+    let same_budget = (base.into_iter().chain(old)).find(|it| it.policy.budget == policy.budget);
+    let fleet = match (same_budget, &policy.budget) {
+        (Some(stack), _) => stack.fleet.clone(),
+        (None, Some(budget)) if budget.fleet.is_some() => Some(FleetBudget::new(name, budget)?),
+        (None, _) => None,
+    };
+    builder = match &fleet {
+        Some(fleet) => builder.shared_budget(fleet.clone()),
         None => builder.local_budget(),
     };
     let builder = builder
         .policy(policy.clone())
         .breaker(None)
         .shared_replay_memory(replay_memory.clone());
-    Ok(builder.build()?)
-}
-
-/// One upstream's breaker. It keeps the circuit of `old`.
-fn build_upstream(
-    name: String,
-    policy: &Policy,
-    old: Option<&Upstream>,
-) -> Result<Upstream, BoxError> {
-    let mut policy = policy.clone();
-    // The host is the upstream. A request's `Host` is its caller's to choose.
-    if let Some(breaker) = &mut policy.breaker
-        && breaker.per == BreakerKey::Host
-    {
-        breaker.per = BreakerKey::Dependency;
-    }
-    let builder = match old {
-        Some(old) => old.breaker().to_builder(),
-        None => BreakerLayer::builder(),
-    };
-    let breaker = builder.name(name).policy(policy).build()?;
-    Ok(match old {
-        Some(old) => old.with_breaker(breaker),
-        None => Upstream::new(breaker),
-    })
+    Ok((builder.build()?, fleet))
 }

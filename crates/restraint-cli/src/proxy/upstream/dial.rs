@@ -3,27 +3,48 @@
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use restraint::{Class, Error, Verdict};
+use restraint::http::NotProcessed;
+use restraint::{BoxError, Class, Error, Verdict};
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::resolve::{self, Resolver};
-use crate::proxy::io::{Stream, socket_for};
-use crate::settings::{self, ClientTls, UpstreamUrl};
+use super::destination::Destination;
+use crate::proxy::io::{Socket, Stream, socket_for};
+use crate::proxy::message::refusal::Refusal;
+use crate::settings::ClientTls;
 
-/// A name's addresses that one attempt tries.
-const MAX_ADDRESSES: usize = 4;
 const BAD_CERTIFICATE: &str = "tls_certificate_error";
+/// `ENFILE` and `EMFILE`, for which std has no kind.
+const OUT_OF_FILES: [i32; 2] = [23, 24];
+/// Finds the dead connection under a stream that is merely quiet, which gets no pings.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10));
+/// How soon a Unix socket whose backlog is full is tried again. TCP does that by itself.
+#[cfg(unix)]
+const BACKLOG_PAUSE: Duration = Duration::from_millis(10);
+
+/// Where one server listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    Tcp(SocketAddr),
+    /// An IPv4 address, and an IPv6 one to try if that takes no connection.
+    DualStack(SocketAddr, SocketAddr),
+    Unix(PathBuf),
+}
 
 pub(super) struct Dialer {
-    pub(super) resolver: Resolver,
-    tls: Option<ClientTls>,
-    host: String,
-    timeout: Duration,
+    pub(super) destination: Arc<Destination>,
+    pub(super) target: Target,
+    /// Whether the last connection to a dual stack needed IPv6.
+    prefers_ipv6: AtomicBool,
 }
 
 /// Why no connection could be made.
@@ -31,60 +52,85 @@ pub(super) struct Dialer {
 pub(super) struct ConnectError {
     /// One of RFC 9209's error types.
     pub(super) error_type: &'static str,
+    pub(super) cause: Cause,
     detail: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// Nothing took the connection.
+    NoServer,
+    /// The proxy has no file for it, which is no fault of the upstream.
+    NoFile,
+    /// A lookup or a handshake failed.
+    Other,
+}
+
 impl Dialer {
-    pub(super) fn new(url: &UpstreamUrl, dependency: &settings::Dependency) -> Self {
-        let transport = &dependency.transport;
+    pub(super) fn new(destination: Arc<Destination>, target: Target) -> Self {
         Self {
-            resolver: Resolver::new(
-                resolve::system(url.host(), url.port()),
-                transport.dns_refresh,
-            ),
-            tls: dependency.tls.clone().filter(|_| url.is_tls),
-            host: url.host().to_owned(),
-            timeout: transport.connect_timeout,
+            destination,
+            target,
+            prefers_ipv6: AtomicBool::new(false),
         }
     }
 
-    /// A stream, and the epoch of the address that it leads to.
-    pub(super) async fn dial(&self, offers_http2: bool) -> Result<(Stream, u32), ConnectError> {
-        let (addresses, epoch) = self
-            .with_timeout(self.resolver.addresses())
-            .await
-            .map_err(|why| self.error("dns_error", why))?;
-        let mut result = Err(ErrorKind::NotFound.into());
-        for address in addresses.into_iter().take(MAX_ADDRESSES) {
-            result = self.with_timeout(connect(address)).await;
-            if result.is_ok() {
-                break;
-            }
+    pub(super) async fn dial(&self, offers_http2: bool) -> Result<Stream, ConnectError> {
+        let socket = self.connect().await?;
+        match &self.destination.tls {
+            Some(tls) => self.start_tls(socket, tls, offers_http2).await,
+            None => Ok(Stream::Left(socket)),
         }
-        let stream = result.map_err(|why| {
-            self.resolver.mark_stale();
+    }
+
+    pub(super) async fn connect(&self) -> Result<Socket, ConnectError> {
+        let connected = match &self.target {
+            Target::Tcp(address) => self.with_timeout(connect_tcp(*address)).await,
+            Target::DualStack(ipv4, ipv6) => self.connect_to_either(*ipv4, *ipv6).await,
+            Target::Unix(path) => self.with_timeout(connect_unix(path)).await,
+        };
+        connected.map_err(|why| {
             let error_type = match why.kind() {
-                ErrorKind::ConnectionRefused => "connection_refused",
+                ErrorKind::ConnectionRefused | ErrorKind::NotFound => "connection_refused",
                 ErrorKind::TimedOut => "connection_timeout",
                 _ => "destination_ip_unroutable",
             };
-            self.error(error_type, why)
-        })?;
-        match &self.tls {
-            Some(tls) => Ok((self.start_tls(stream, tls, offers_http2).await?, epoch)),
-            None => Ok((Stream::Left(stream), epoch)),
-        }
+            let cause = match why.raw_os_error() {
+                Some(code) if OUT_OF_FILES.contains(&code) => Cause::NoFile,
+                _ => Cause::NoServer,
+            };
+            ConnectError {
+                cause,
+                ..self.error(error_type, why)
+            }
+        })
+    }
+
+    async fn connect_to_either(&self, ipv4: SocketAddr, ipv6: SocketAddr) -> io::Result<Socket> {
+        let (first, second) = if self.prefers_ipv6.load(Relaxed) {
+            (ipv6, ipv4)
+        } else {
+            (ipv4, ipv6)
+        };
+        let first_error = match self.with_timeout(connect_tcp(first)).await {
+            Ok(socket) => return Ok(socket),
+            Err(error) => error,
+        };
+        let connected = self.with_timeout(connect_tcp(second)).await;
+        let socket = connected.map_err(|_| first_error)?;
+        self.prefers_ipv6.store(second.is_ipv6(), Relaxed);
+        Ok(socket)
     }
 
     async fn start_tls(
         &self,
-        stream: TcpStream,
+        socket: Socket,
         tls: &ClientTls,
         offers_http2: bool,
     ) -> Result<Stream, ConnectError> {
         let name = match tls.server_name.clone() {
             Some(name) => name,
-            None => ServerName::try_from(self.host.clone())
+            None => ServerName::try_from(self.destination.url.host().to_owned())
                 .map_err(|why| self.error(BAD_CERTIFICATE, why))?,
         };
         let config = if offers_http2 {
@@ -92,7 +138,7 @@ impl Dialer {
         } else {
             &tls.only_http1
         };
-        let handshake = TlsConnector::from(config.clone()).connect(name, stream);
+        let handshake = TlsConnector::from(config.clone()).connect(name, socket);
         let stream = self.with_timeout(handshake).await.map_err(|why| {
             let error_type = match why.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => BAD_CERTIFICATE,
@@ -105,37 +151,66 @@ impl Dialer {
     }
 
     async fn with_timeout<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        timeout(self.timeout, step).await?
+        timeout(self.destination.transport.connect_timeout, step).await?
     }
 
-    fn error(&self, error_type: &'static str, why: impl fmt::Display) -> ConnectError {
-        ConnectError::new(error_type, format_args!("can't reach {}: {why}", self.host))
+    pub(super) fn error(&self, error_type: &'static str, why: impl fmt::Display) -> ConnectError {
+        ConnectError::new(error_type, &self.destination, why)
     }
 }
 
-async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+async fn connect_tcp(address: SocketAddr) -> io::Result<Socket> {
     let socket = socket_for(address)?;
     socket.set_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    socket.connect(address).await
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    socket.connect(address).await.map(Socket::Left)
 }
 
-impl ConnectError {
-    pub(super) fn new(error_type: &'static str, detail: impl fmt::Display) -> Self {
-        Self {
-            error_type,
-            detail: detail.to_string(),
+#[cfg(unix)]
+async fn connect_unix(path: &std::path::Path) -> io::Result<Socket> {
+    loop {
+        match tokio::net::UnixStream::connect(path).await {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                tokio::time::sleep(BACKLOG_PAUSE).await;
+            }
+            connected => return connected.map(Socket::Right),
         }
     }
 }
 
-impl From<ConnectError> for Error {
-    fn from(why: ConnectError) -> Self {
-        let class = match why.error_type {
+#[cfg(not(unix))]
+async fn connect_unix(_: &std::path::Path) -> io::Result<Socket> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) | Self::DualStack(address, _) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+impl ConnectError {
+    pub(super) fn new(error_type: &'static str, to: &Destination, why: impl fmt::Display) -> Self {
+        Self {
+            error_type,
+            cause: Cause::Other,
+            detail: format!("can't reach {}: {why}", to.url),
+        }
+    }
+
+    /// The error with which the attempt ends, which says what it proves.
+    pub(super) fn judged(self) -> BoxError {
+        if self.cause == Cause::NoFile {
+            return NotProcessed::new(Refusal::TOO_MANY_CONNECTIONS).into();
+        }
+        let class = match self.error_type {
             BAD_CERTIFICATE => Class::Permanent,
             _ => Class::Transient,
         };
-        Self::new(Verdict::failure(class).with_unreachable(), why)
+        Error::new(Verdict::failure(class).with_unreachable(), self).into()
     }
 }
 

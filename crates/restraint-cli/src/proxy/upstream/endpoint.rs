@@ -1,4 +1,4 @@
-//! The transport: sends each request to one upstream, over a connection that is kept for the next.
+//! The transport: sends each request to one address, and readies the response for the client.
 
 use std::fmt;
 use std::pin::Pin;
@@ -6,25 +6,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::header::{HOST, UPGRADE};
-use http::uri::{PathAndQuery, Scheme};
-use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
-use http_body_util::Either;
-use hyper::body::Incoming;
-use restraint::http::RequestBody;
-use restraint::{BoxError, Class, Error, Verdict};
+use http::{Request, Response, StatusCode};
+use restraint::http::{NotProcessed, RequestBody};
+use restraint::{BoxError, Class, Dependency, Error};
 use tower_service::Service;
 
-use super::http2::Http2Body;
-use super::pool::{Connection, Pool, RequiredVersion};
-use crate::proxy::message::refusal::Refusal;
-use crate::proxy::message::{correlation, fields, headers};
-use crate::proxy::telemetry::{AttemptRecord, UpstreamStats};
-use crate::settings::{self, Transport, UpstreamUrl};
-
-/// Connections that may close before one attempt is sent, until it counts as failed.
-const MAX_CONNECTIONS_TRIED: usize = 8;
-
-pub(crate) type UpstreamBody = Either<Incoming, Http2Body>;
+use super::dial::{Cause, ConnectError};
+use super::origin::Origin;
+use super::pool::UpstreamBody;
+use super::replica::Replica;
+use crate::proxy::message::{correlation, fields, headers, location};
+use crate::proxy::telemetry::AttemptRecord;
 
 /// One upstream. Clones share its connections.
 #[derive(Clone)]
@@ -33,13 +25,12 @@ pub(crate) struct Endpoint {
 }
 
 struct Inner {
-    url: UpstreamUrl,
+    origin: Arc<Origin>,
+    /// `None` while the origin's name has not been resolved.
+    replica: Option<Arc<Replica>>,
     served_by: ServedBy,
-    transport: Transport,
-    host: HeaderValue,
-    preserves_host: bool,
-    pool: Arc<Pool>,
-    stats: UpstreamStats,
+    /// The dependency under whose limit an abandoned request keeps its place.
+    limit: Option<Dependency>,
 }
 
 /// A request extension that asks for [`ServedBy`] on the response.
@@ -51,38 +42,20 @@ pub(crate) struct ReportServedBy;
 pub(crate) struct ServedBy(pub(crate) Arc<str>);
 
 impl Endpoint {
-    pub(super) fn new(url: &UpstreamUrl, dependency: &settings::Dependency) -> Self {
-        let host = HeaderValue::from_str(url.authority.as_str());
+    pub(super) fn new(
+        origin: &Arc<Origin>,
+        replica: Option<Arc<Replica>>,
+        limit: Option<Dependency>,
+    ) -> Self {
         let inner = Inner {
-            url: url.clone(),
-            served_by: ServedBy(url.to_string().into()),
-            transport: dependency.transport.clone(),
-            host: host.expect("an authority is printable ASCII"),
-            preserves_host: dependency.transport.preserve_host.unwrap_or(!url.is_tls),
-            pool: Pool::start(url, dependency),
-            stats: UpstreamStats::new(url),
+            origin: Arc::clone(origin),
+            replica,
+            served_by: ServedBy(origin.destination.url.to_string().into()),
+            limit,
         };
         Self {
             inner: Arc::new(inner),
         }
-    }
-
-    pub(crate) fn url(&self) -> &UpstreamUrl {
-        &self.inner.url
-    }
-
-    pub(crate) fn stats(&self) -> &UpstreamStats {
-        &self.inner.stats
-    }
-
-    /// Whether its connections can outlast a reload. With TLS, the files may have changed.
-    pub(super) fn is_unchanged(&self, url: &UpstreamUrl, transport: &Transport) -> bool {
-        // It does not matter which other upstreams there are.
-        let comparable = Transport {
-            upstreams: transport.upstreams.clone(),
-            ..self.inner.transport.clone()
-        };
-        self.inner.url == *url && !url.is_tls && comparable == *transport
     }
 }
 
@@ -101,8 +74,8 @@ impl Service<Request<RequestBody>> for Endpoint {
         let reports_served_by = request.extensions().get::<ReportServedBy>().is_some();
         let is_upgrade = request.headers().contains_key(UPGRADE);
         Box::pin(async move {
-            let record = AttemptRecord::start(&inner.stats, &mut request);
-            let result = inner.send(request, is_upgrade).await;
+            let record = AttemptRecord::start(&inner.origin.stats, &mut request);
+            let result = inner.send(request).await;
             record.finish(&result);
             let mut response = result?;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS && !is_upgrade {
@@ -129,97 +102,40 @@ impl Inner {
     async fn send(
         &self,
         mut request: Request<RequestBody>,
-        is_upgrade: bool,
     ) -> Result<Response<UpstreamBody>, BoxError> {
-        let required = if is_upgrade {
-            RequiredVersion::Http1
-        } else if fields::is_grpc(&request) {
-            RequiredVersion::Http2
-        } else {
-            RequiredVersion::Any
-        };
-        self.set_host_and_prefix(&mut request)?;
-        for _ in 0..MAX_CONNECTIONS_TRIED {
-            let connection = match self.pool.take(required) {
-                Some(connection) => connection,
-                // Boxed, so that a request on a kept connection has a smaller future.
-                None => Box::pin(self.pool.connect(required))
-                    .await
-                    .map_err(Error::from)?,
-            };
-            match connection {
-                Connection::Http1(mut pooled) => {
-                    headers::convert_to_http1(&mut request);
-                    let result = pooled.connection.try_send_request(request).await;
-                    self.pool.give_back(pooled);
-                    let mut error = match result {
-                        Ok(response) => return Ok(response.map(Either::Left)),
-                        Err(error) => error,
-                    };
-                    // A kept connection that broke proves nothing, unless the request comes back unsent.
-                    match error.take_message() {
-                        Some(unsent) => request = unsent,
-                        None => return Err(error.into_error().into()),
-                    }
-                }
-                Connection::Http2(connection) => {
-                    if let Some(stream) = connection.next_stream().await {
-                        self.convert_to_http2(&mut request)?;
-                        let response = stream.send(request).await?;
-                        self.pool.record_http2_response();
-                        return Ok(response.map(Either::Right));
-                    }
-                }
+        let destination = &self.origin.destination;
+        let url = &destination.url;
+        let proxy_host = (destination.preserves_host() && !url.prefix.is_empty())
+            .then(|| request.headers().get(HOST).cloned())
+            .flatten();
+        destination.set_host_and_prefix(&mut request)?;
+        let resolved;
+        let replica = match &self.replica {
+            Some(replica) => replica,
+            None => {
+                let resolving = Box::pin(self.origin.resolve());
+                resolved = resolving.await.map_err(ConnectError::judged)?;
+                &resolved
             }
-        }
-        let never_sent = Verdict::failure(Class::Transient).with_unreachable();
-        Err(Error::new(never_sent, "each connection closed before it could be used").into())
-    }
-
-    fn set_host_and_prefix<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
-        let lacks_host = request
-            .headers()
-            .get(HOST)
-            .is_none_or(HeaderValue::is_empty);
-        if !self.preserves_host || lacks_host {
-            headers::replace_host(request.headers_mut(), self.host.clone());
-        }
-        let path = request.uri().path();
-        if self.url.prefix.is_empty() || !path.starts_with('/') {
-            return Ok(());
-        }
-        if restraint_core::path::climbs(path) {
-            return Err(unsendable(Refusal::PATH_CLIMBS));
-        }
-        let prefixed = format!("{}{}", self.url.prefix, request.uri());
-        *request.uri_mut() = prefixed.try_into().map_err(unsendable)?;
-        Ok(())
-    }
-
-    /// HTTP/2 has the scheme and the host in the URI.
-    fn convert_to_http2<B>(&self, request: &mut Request<B>) -> Result<(), Error> {
-        let Some(host) = request.headers_mut().remove(HOST) else {
-            return Ok(());
         };
-        let scheme = if self.url.is_tls {
-            Scheme::HTTPS
-        } else {
-            Scheme::HTTP
-        };
-        let path = request.uri().path_and_query().cloned();
-        *request.uri_mut() = Uri::builder()
-            .scheme(scheme)
-            .authority(host.as_bytes())
-            .path_and_query(path.unwrap_or(PathAndQuery::from_static("/")))
-            .build()
-            .map_err(unsendable)?;
-        *request.version_mut() = Version::HTTP_2;
-        Ok(())
+        let result = replica.pool.send(request, self.limit.as_ref()).await;
+        let mut response = result.map_err(|error| self.judge(error, replica))?;
+        if location::may_rewrite(&response, url) {
+            location::rewrite(&mut response, url, proxy_host.as_ref());
+        }
+        Ok(response)
     }
-}
 
-fn unsendable(why: impl Into<BoxError>) -> Error {
-    Error::new(Verdict::failure(Class::Rejected).with_no_effect(), why)
+    fn judge(&self, error: BoxError, replica: &Arc<Replica>) -> BoxError {
+        match error.downcast::<ConnectError>() {
+            // Any client tries a name's next address, so that costs no attempt.
+            Ok(error) if error.cause == Cause::NoServer && self.origin.pass_over(replica) => {
+                NotProcessed::new(*error).into()
+            }
+            Ok(error) => error.judged(),
+            Err(error) => error,
+        }
+    }
 }
 
 /// An upstream answered in a transfer coding that the proxy never asked for.

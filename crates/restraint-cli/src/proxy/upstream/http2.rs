@@ -5,104 +5,171 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
-use h2::client::SendRequest;
-use h2::{Reason, RecvStream, SendStream};
-use http::header::CONTENT_LENGTH;
-use http::{HeaderValue, Method, Request, Response};
+use h2::client::{ResponseFuture, SendRequest};
+use h2::{Reason, SendStream};
+use http::{Request, Response, StatusCode};
 use http_body::{Body, Frame};
-use http_body_util::BodyExt;
 use restraint::BoxError;
 use restraint::http::{NotProcessed, RequestBody};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::io::InspectReader;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::proxy::io::Stream;
-
-/// What one stream may have on its way unread.
-const STREAM_WINDOW: u32 = 256 << 10;
-/// Room for many streams' windows, so that a few stalled readers don't hold up the rest.
-const CONNECTION_WINDOW: u32 = 64 << 20;
+use super::ping::Liveness;
+use crate::proxy::http2::{CONNECTION_WINDOW, MAX_STREAMS, RecvBody, STREAM_WINDOW, send_body};
+use crate::proxy::message::invitation::Invitation;
+use crate::proxy::sync::lock;
 
 pub(super) struct Http2Connection {
-    /// Requests wait here while the upstream allows no more streams. h2 would queue any number,
-    /// and send even those that had been given up.
-    sender: Mutex<SendRequest<Bytes>>,
-    is_closed: AtomicBool,
+    sender: SendRequest<Bytes>,
+    open_streams: AtomicUsize,
+    /// Told of each stream that ends.
+    on_room: Arc<Notify>,
+    liveness: Arc<Liveness>,
+    answered_at: Mutex<Instant>,
 }
 
-/// The right to open the connection's next stream.
-pub(super) struct NextStream<'a>(MutexGuard<'a, SendRequest<Bytes>>);
+/// One of the streams that the upstream allows, held until both of its halves have ended.
+///
+/// No request is given to h2 without one. It would queue any number, and send even those that had
+/// been given up.
+pub(super) struct StreamSlot(Arc<Http2Connection>);
 
 /// The body of a response. Dropping it before its end cancels the request.
 pub(crate) struct Http2Body {
-    stream: RecvStream,
+    body: RecvBody,
     upload: Option<AbortOnDropHandle<()>>,
+    /// Last, so that the stream is reset before another takes its place.
+    _slot: Arc<StreamSlot>,
 }
 
 impl Http2Connection {
-    pub(super) async fn start(stream: Stream, max_header_size: u32) -> Result<Self, h2::Error> {
-        let (sender, connection) = h2::client::Builder::new()
-            // Until the upstream has stated its limit, it might refuse a second stream.
-            .initial_max_send_streams(1)
+    /// Waits until the upstream has said how many streams it allows.
+    pub(super) async fn start(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        header_size: usize,
+        ping_timeout: Duration,
+        on_room: Arc<Notify>,
+    ) -> Result<Self, BoxError> {
+        let liveness = Arc::<Liveness>::default();
+        let stream = InspectReader::new(stream, {
+            let liveness = Arc::clone(&liveness);
+            move |_: &[u8]| liveness.record_read()
+        });
+        let (sender, mut connection) = h2::client::Builder::new()
+            .initial_max_send_streams(0)
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_header_list_size(max_header_size)
+            .max_header_list_size(header_size.try_into().unwrap_or(u32::MAX))
             .enable_push(false)
             .handshake(stream)
             .await?;
-        tokio::spawn(connection);
+        let pings = connection.ping_pong().expect("it is taken only here");
+        poll_fn(|cx| match Pin::new(&mut connection).poll(cx) {
+            Poll::Ready(Ok(())) => Poll::Ready(Err("it closed before it spoke HTTP/2".into())),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(BoxError::from(error))),
+            Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
+            Poll::Pending => Poll::Pending,
+        })
+        .await?;
+        let watched = Arc::clone(&liveness);
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = connection => {}
+                // Dropping the connection fails its streams.
+                () = watched.until_dead(pings, ping_timeout) => {}
+            }
+        });
         Ok(Self {
-            sender: Mutex::new(sender),
-            is_closed: AtomicBool::new(false),
+            sender,
+            open_streams: AtomicUsize::new(0),
+            on_room,
+            liveness,
+            answered_at: Mutex::new(Instant::now()),
         })
     }
 
-    /// Whether it has been found to take no more requests.
+    /// Whether it has ended, or is going away.
     pub(super) fn is_closed(&self) -> bool {
-        self.is_closed.load(Relaxed)
+        let mut cx = Context::from_waker(Waker::noop());
+        matches!(self.sender.clone().poll_ready(&mut cx), Poll::Ready(Err(_)))
     }
 
-    /// Waits for this request's turn. `None` if the connection has ended or is going away.
-    pub(super) async fn next_stream(&self) -> Option<NextStream<'_>> {
-        let mut sender = self.sender.lock().await;
-        if poll_fn(|cx| sender.poll_ready(cx)).await.is_err() {
-            self.is_closed.store(true, Relaxed);
+    /// When the last response began.
+    pub(super) fn answered_at(&self) -> Instant {
+        *lock(&self.answered_at)
+    }
+
+    pub(super) fn take_slot(self: &Arc<Self>) -> Option<StreamSlot> {
+        if self.liveness.is_in_doubt() || self.is_closed() {
             return None;
         }
-        Some(NextStream(sender))
+        let limit = (self.sender.current_max_send_streams()).min(MAX_STREAMS as usize);
+        let add_one = |open: usize| (open < limit).then_some(open + 1);
+        let taken = self.open_streams.fetch_update(SeqCst, SeqCst, add_one);
+        taken.is_ok().then(|| StreamSlot(Arc::clone(self)))
     }
 }
 
-impl NextStream<'_> {
+impl StreamSlot {
     pub(super) async fn send(
         self,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
     ) -> Result<Response<Http2Body>, BoxError> {
-        let Self(mut sender) = self;
-        let (mut head, body) = request.into_parts();
+        let slot = Arc::new(self);
+        let Self(connection) = &*slot;
+        let invitation = Invitation::ask(&mut request);
+        let (head, body) = request.into_parts();
         let is_empty = body.is_end_stream();
-        if is_empty && matches!(head.method, Method::POST | Method::PUT | Method::PATCH) {
-            let zero = HeaderValue::from_static("0");
-            head.headers.entry(CONTENT_LENGTH).or_insert(zero);
-        }
-        let (response, stream) = sender
+        connection.liveness.record_request();
+        let (mut response, stream) = (connection.sender.clone())
             .send_request(Request::from_parts(head, ()), is_empty)
             .map_err(NotProcessed::new)?;
-        // The upload must not start until the stream opens, since h2 has one waker for both. An
-        // error here is about the connection: the stream's own fate comes with its response.
-        let _ = poll_fn(|cx| sender.poll_ready(cx)).await;
-        drop(sender);
+        let upload = (!is_empty).then(|| {
+            let uploading = upload(body, stream, Arc::clone(&slot));
+            AbortOnDropHandle::new(tokio::spawn(uploading))
+        });
+        if let Some(invitation) = invitation {
+            relay_invitation(&mut response, &invitation).await;
+        }
+        let response = match response.await {
+            Ok(response) => response,
+            Err(error) if is_above_last_stream(&error) => {
+                return Err(NotProcessed::new(error).into());
+            }
+            Err(error) => return Err(error.into()),
+        };
+        connection.liveness.record_response();
+        *lock(&connection.answered_at) = Instant::now();
+        Ok(response.map(|stream| Http2Body {
+            body: RecvBody::new(stream, None),
+            upload,
+            _slot: slot,
+        }))
+    }
+}
 
-        let upload =
-            (!is_empty).then(|| AbortOnDropHandle::new(tokio::spawn(upload(body, stream))));
-        match response.await {
-            Ok(response) => Ok(response.map(|stream| Http2Body { stream, upload })),
-            Err(error) if is_above_last_stream(&error) => Err(NotProcessed::new(error).into()),
-            Err(error) => Err(error.into()),
+impl Drop for StreamSlot {
+    fn drop(&mut self) {
+        self.0.open_streams.fetch_sub(1, SeqCst);
+        self.0.on_room.notify_one();
+    }
+}
+
+/// Waits for a 100, or for whatever comes in its place, which is left for the response to give.
+async fn relay_invitation(response: &mut ResponseFuture, invitation: &Invitation) {
+    while let Some(Ok(interim)) = poll_fn(|cx| response.poll_informational(cx)).await {
+        if interim.status() == StatusCode::CONTINUE {
+            return invitation.give();
         }
     }
 }
@@ -112,47 +179,11 @@ fn is_above_last_stream(error: &h2::Error) -> bool {
     error.is_go_away() && error.is_remote() && error.reason() == Some(Reason::NO_ERROR)
 }
 
-async fn upload(body: RequestBody, mut stream: SendStream<Bytes>) {
-    if copy_body(body, &mut stream).await.is_err() {
-        // Otherwise the upstream would wait for the rest.
+async fn upload(body: RequestBody, mut stream: SendStream<Bytes>, _slot: Arc<StreamSlot>) {
+    // The call's own time limits cover an upstream that does not read.
+    if send_body(body, &mut stream, Duration::MAX).await.is_err() {
         stream.send_reset(Reason::CANCEL);
     }
-}
-
-async fn copy_body(mut body: RequestBody, stream: &mut SendStream<Bytes>) -> Result<(), BoxError> {
-    loop {
-        let frame = tokio::select! {
-            biased;
-            _ = poll_fn(|cx| stream.poll_reset(cx)) => return Ok(()),
-            frame = body.frame() => frame.transpose()?,
-        };
-        let data = match frame.map(Frame::into_data) {
-            Some(Ok(data)) => data,
-            Some(Err(trailers)) => {
-                let trailers = trailers.into_trailers().unwrap_or_default();
-                return Ok(stream.send_trailers(trailers)?);
-            }
-            None => return Ok(stream.send_data(Bytes::new(), true)?),
-        };
-        if !data.is_empty() {
-            wait_for_capacity(stream).await?;
-        }
-        let is_last = body.is_end_stream();
-        stream.send_data(data, is_last)?;
-        if is_last {
-            return Ok(());
-        }
-    }
-}
-
-/// h2 buffers whatever it is given, so this is what slows the client to the upstream's pace.
-async fn wait_for_capacity(stream: &mut SendStream<Bytes>) -> Result<(), BoxError> {
-    stream.reserve_capacity(1);
-    while stream.capacity() == 0 {
-        let granted = poll_fn(|cx| stream.poll_capacity(cx)).await;
-        granted.ok_or("the stream has closed")??;
-    }
-    Ok(())
 }
 
 impl Body for Http2Body {
@@ -163,25 +194,92 @@ impl Body for Http2Body {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-        if let Some(data) = ready!(self.stream.poll_data(cx)).transpose()? {
-            // It fails only for a stream that has closed, which needs no more room.
-            let _ = self.stream.flow_control().release_capacity(data.len());
-            return Poll::Ready(Some(Ok(Frame::data(data))));
-        }
-        let trailers = ready!(self.stream.poll_trailers(cx))?;
-        Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))))
+        Pin::new(&mut self.body).poll_frame(cx)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.is_end_stream()
+        self.body.is_end_stream()
     }
 }
 
 impl Drop for Http2Body {
     fn drop(&mut self) {
         // An upstream may finish its response and still read the rest of the request.
-        if let Some(upload) = self.upload.take_if(|_| self.stream.is_end_stream()) {
+        if let Some(upload) = self.upload.take_if(|_| self.body.is_end_stream()) {
             upload.detach();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+    use crate::settings::Transport;
+
+    const EMPTY_SETTINGS: [u8; 9] = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+    const PING: u8 = 6;
+
+    /// A connection to a server that answers no request, and its count of pings.
+    async fn connect(answers_pings: bool) -> (Arc<Http2Connection>, Arc<AtomicUsize>) {
+        let ((near, far), pings) = (duplex(1 << 16), Arc::<AtomicUsize>::default());
+        tokio::spawn(serve(far, answers_pings, Arc::clone(&pings)));
+        let ping_timeout = Transport::default().ping_timeout;
+        let starting = Http2Connection::start(near, 1 << 16, ping_timeout, Arc::default());
+        (Arc::new(starting.await.unwrap()), pings)
+    }
+
+    async fn serve(
+        mut socket: DuplexStream,
+        answers_pings: bool,
+        pings: Arc<AtomicUsize>,
+    ) -> std::io::Result<()> {
+        socket.write_all(&EMPTY_SETTINGS).await?;
+        socket.read_exact(&mut [0; 24]).await?;
+        loop {
+            let mut frame = vec![0; 9];
+            socket.read_exact(&mut frame).await?;
+            frame.resize(9 + usize::from(frame[2]), 0);
+            socket.read_exact(&mut frame[9..]).await?;
+            pings.fetch_add(usize::from(frame[3] == PING), SeqCst);
+            if frame[3] == PING && answers_pings {
+                frame[4] = 1;
+                socket.write_all(&frame).await?;
+            }
+        }
+    }
+
+    fn call(connection: &Arc<Http2Connection>) -> tokio::task::JoinHandle<bool> {
+        let request = Request::get("http://a/").body(RequestBody::default());
+        let sending = connection.take_slot().unwrap().send(request.unwrap());
+        tokio::spawn(async { sending.await.is_ok() })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_connection_is_avoided_after_4_seconds_and_closed_after_7() {
+        let (connection, _) = connect(false).await;
+        let stuck = call(&connection);
+        sleep(Duration::from_millis(3900)).await;
+        assert!(connection.take_slot().is_some());
+        sleep(Duration::from_millis(500)).await;
+        assert!(connection.take_slot().is_none() && !stuck.is_finished());
+        let has_succeeded = timeout(Duration::from_secs(3), stuck).await.unwrap();
+        assert!(!has_succeeded.unwrap() && connection.is_closed());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_calls_are_left_alone_and_cause_fewer_pings_than_grpc_allows() {
+        let (connection, pings) = connect(true).await;
+        sleep(Duration::from_secs(20)).await;
+        assert_eq!(pings.load(SeqCst), 0);
+        let mut calls = Vec::new();
+        for _ in 0..10 {
+            calls.push(call(&connection));
+            sleep(Duration::from_secs(20)).await;
+        }
+        assert!(calls.iter().all(|call| !call.is_finished()));
+        assert_eq!(pings.load(SeqCst), 2);
     }
 }

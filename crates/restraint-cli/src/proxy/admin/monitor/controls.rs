@@ -35,11 +35,10 @@ fn shed_below(backend: &Backend) -> Option<Priority> {
 /// By each upstream's URL.
 fn breaker_modes(backend: &Backend) -> Vec<(String, BreakerMode)> {
     let mut modes = Vec::new();
-    for (endpoint, upstream) in &backend.base.upstreams {
-        let breaker = upstream.breaker().snapshot().breaker;
-        modes.extend(breaker.map(|breaker| (endpoint.url().to_string(), breaker.mode)));
+    for status in backend.base.roster.statuses() {
+        let breaker = status.snapshot.breaker;
+        modes.extend(breaker.map(|breaker| (status.url.to_string(), breaker.mode)));
     }
-    modes.dedup();
     modes
 }
 

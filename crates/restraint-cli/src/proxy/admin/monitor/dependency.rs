@@ -16,13 +16,14 @@ use super::window::{Tally, Window};
 use crate::proxy::admin::clock::unix_millis;
 use crate::proxy::admin::state;
 use crate::proxy::telemetry::{Latencies, RouteCounts, RouteName, RouteStats};
-use crate::proxy::upstream::Backend;
+use crate::proxy::upstream::{AddressStatus, Backend, UpstreamStatus};
 
 /// Five minutes.
 const MAX_HISTORY: usize = 300;
 /// Of a dependency's routes: those that are listed, and those that are reported as failing.
 const MAX_ROUTES_SHOWN: usize = 20;
 const MAX_FAILING_ROUTES: usize = 5;
+const MAX_ADDRESSES_NAMED: usize = 5;
 
 #[derive(Default)]
 pub(super) struct DependencyWatch {
@@ -113,11 +114,8 @@ impl DependencyWatch {
     fn sample_upstreams(&mut self, backend: &Backend, span: &Range<Instant>) -> (u64, Latencies) {
         let (mut attempts, mut latencies) = (0, Latencies::default());
         let mut earlier: BTreeMap<_, _> = self.upstreams.drain(..).collect();
-        for (endpoint, _) in &backend.base.upstreams {
-            let (name, sample) = (
-                endpoint.url().to_string(),
-                endpoint.stats().take_sample(span.end),
-            );
+        for (url, stats) in backend.base.roster.stats() {
+            let (name, sample) = (url.to_string(), stats.take_sample(span.end));
             attempts += sample.latencies.count() + sample.failed + sample.abandoned;
             latencies.merge(&sample.latencies);
             let mut watch = earlier.remove(&name).unwrap_or_default();
@@ -247,9 +245,10 @@ fn open_circuits(backend: &Backend, now: Instant) -> Vec<Problem> {
     let open =
         |title, detail: String| Problem::new(Severity::Warning, "circuit", now, title, detail);
     let mut problems = Vec::new();
-    for (endpoint, upstream) in &backend.base.upstreams {
-        let name = endpoint.url().to_string();
-        let breaker = upstream.breaker().snapshot().breaker;
+    for status in backend.base.roster.statuses() {
+        let name = status.url.to_string();
+        problems.extend(addresses_left_out(&status, now).map(|it| it.at(&name)));
+        let breaker = status.snapshot.breaker;
         if breaker
             .as_ref()
             .is_some_and(|it| it.mode != BreakerMode::Automatic)
@@ -267,7 +266,7 @@ fn open_circuits(backend: &Backend, now: Instant) -> Vec<Problem> {
             };
             problems.push(open("Circuit open", detail).at(&name));
         }
-        let circuits = state::route_circuits(backend, endpoint).into_iter();
+        let circuits = state::route_circuits(backend, &status.url).into_iter();
         let circuits = circuits.filter(|(_, state)| *state != BreakerState::Closed);
         for (route, _) in circuits.take(MAX_FAILING_ROUTES) {
             let detail = "It refuses this route's calls to this upstream, and probes for recovery.";
@@ -279,6 +278,32 @@ fn open_circuits(backend: &Backend, now: Instant) -> Vec<Problem> {
         }
     }
     problems
+}
+
+/// An open circuit is told here only if it is not that of the whole upstream.
+fn addresses_left_out(status: &UpstreamStatus, now: Instant) -> Option<Problem> {
+    let is_any_up = status.addresses.iter().any(AddressStatus::is_up);
+    let reasons = status
+        .addresses
+        .iter()
+        .filter_map(|it| match it.is_healthy {
+            false => Some(format!(
+                "{} fails its health check or takes no connections.",
+                it.address
+            )),
+            true if is_any_up && !it.is_up() => {
+                Some(format!("{} has an open circuit.", it.address))
+            }
+            true => None,
+        });
+    let reasons: Vec<_> = reasons.collect();
+    let title = format!(
+        "{} of {} addresses down",
+        reasons.len(),
+        status.addresses.len()
+    );
+    let detail = reasons[..reasons.len().min(MAX_ADDRESSES_NAMED)].join(" ");
+    (!reasons.is_empty()).then(|| Problem::new(Severity::Warning, "addresses", now, title, detail))
 }
 
 fn limits_at_work(backend: &Backend, now: Instant) -> Vec<Problem> {

@@ -8,6 +8,7 @@ use restraint::http::{CallHeader, REPORT};
 use crate::proxy::downstream::body::{ClientResponseBody, RelayedBody, own_body};
 use crate::proxy::downstream::request::ActiveRequest;
 use crate::proxy::downstream::state::Upgrade;
+use crate::proxy::message::invitation::Invitation;
 use crate::proxy::message::refusal::{self, Refusal};
 use crate::proxy::sync::lock;
 use crate::proxy::upstream::{Failure, ServedBy};
@@ -73,7 +74,17 @@ pub(super) fn hand_to_client(
     version: Version,
     mut active: ActiveRequest,
 ) -> Response<ClientResponseBody> {
-    let is_last = active.client.is_over_limit || active.client.socket.closing.is_cancelled();
+    // An upstream that agrees without a 100 may still be waiting for the body.
+    if let Some(invitation) = &active.invitation
+        && response.status().is_success()
+    {
+        invitation.give();
+    }
+    // The client may or may not go on to send a body that was not invited.
+    let is_body_pending = (active.invitation.as_ref()).is_some_and(Invitation::is_awaited);
+    let is_last = is_body_pending
+        || active.client.is_over_limit
+        || active.client.socket.closing.is_cancelled();
     if is_last && version != Version::HTTP_2 && response.status() != StatusCode::SWITCHING_PROTOCOLS
     {
         response

@@ -10,12 +10,12 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use http::{Request, Response};
-use hyper::body::Incoming;
 
 use super::body::{ClientRequestBody, ClientResponseBody, RelayedBody, own_body};
 use super::request::ActiveRequest;
 use super::state::ClientConnection;
 use crate::proxy::admin;
+use crate::proxy::http2::ReceivedBody;
 use crate::proxy::message::fields;
 use crate::proxy::routes::{Listener, Role};
 use crate::proxy::telemetry::Scope;
@@ -23,7 +23,7 @@ use crate::settings::Limits;
 
 pub(super) async fn handle(
     client: Arc<ClientConnection>,
-    request: Request<Incoming>,
+    request: Request<ReceivedBody>,
 ) -> Result<Response<ClientResponseBody>, Infallible> {
     let config = client.socket.config();
     let version = request.version();
@@ -39,7 +39,7 @@ pub(super) async fn handle(
 async fn forward(
     listener: &Listener,
     limits: &Limits,
-    mut request: Request<Incoming>,
+    mut request: Request<ReceivedBody>,
     active: &mut ActiveRequest,
 ) -> Response<RelayedBody> {
     let is_grpc = fields::is_grpc(&request);
@@ -53,7 +53,7 @@ async fn forward(
     // A stream may rightly be silent for any time.
     let is_stream = is_grpc || routed.route.is_streaming;
     let stall_timeout = (!is_stream).then_some(limits.stall_timeout);
-    let request = request.map(|body| ClientRequestBody::new(body, stall_timeout));
+    let request = request.map(|body| ClientRequestBody::new(body, routed.uninvited, stall_timeout));
 
     let calling = pin!(call::call(&listener.server, routed.route, request, is_grpc));
     let (mut response, failure) = Scope::around(scope, calling).await;

@@ -1,13 +1,15 @@
 //! Checks a request, finds its route, and readies it for that route.
 
 use http::Request;
-use hyper::body::Incoming;
+use http_body::Body;
 use hyper::upgrade::OnUpgrade;
 
 use crate::proxy::downstream::request::ActiveRequest;
 use crate::proxy::downstream::state::ClientConnection;
+use crate::proxy::http2::ReceivedBody;
 use crate::proxy::log::AccessEntry;
 use crate::proxy::message::correlation::{self, RegisterAttempts};
+use crate::proxy::message::invitation::{Invitation, Uninvited};
 use crate::proxy::message::refusal::Refusal;
 use crate::proxy::message::{fields, headers};
 use crate::proxy::routes::{Listener, Route};
@@ -18,11 +20,13 @@ pub(super) struct Routed<'a> {
     pub(super) route: &'a Route,
     /// The client's end of the upgrade that it asks for.
     pub(super) upgrade: Option<OnUpgrade>,
+    /// Set if the client holds its body back until it is invited.
+    pub(super) uninvited: Option<Box<Uninvited>>,
 }
 
 pub(super) fn route<'a>(
     listener: &'a Listener,
-    request: &mut Request<Incoming>,
+    request: &mut Request<ReceivedBody>,
     active: &mut ActiveRequest,
 ) -> Result<Routed<'a>, Refusal> {
     if listener.access_log != AccessLog::Off {
@@ -50,8 +54,18 @@ pub(super) fn route<'a>(
     if let Some(options) = &route.options {
         request.extensions_mut().insert(options.clone());
     }
+    if route.hides_plain_scheme {
+        headers::hide_plain_scheme(request.headers_mut());
+    }
+    let uninvited = (info.expects_continue && !request.body().is_end_stream()).then(|| {
+        let (invitation, uninvited) = Invitation::new();
+        request.extensions_mut().insert(invitation.clone());
+        active.invitation = Some(invitation);
+        Box::new(uninvited)
+    });
     Ok(Routed {
         route,
+        uninvited,
         upgrade: info.wants_upgrade.then(|| hyper::upgrade::on(request)),
     })
 }
@@ -73,8 +87,6 @@ fn check_connection(
 fn find_route<'a, B>(listener: &'a Listener, request: &Request<B>) -> Option<&'a Route> {
     let host = fields::host(request).unwrap_or_default();
     let path = request.uri().path();
-    listener
-        .routes
-        .iter()
-        .find(|route| route.matcher.matches(request.method(), host, path))
+    let position = listener.index.find(request.method(), host, path)?;
+    Some(&listener.routes[position])
 }
