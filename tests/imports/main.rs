@@ -21,6 +21,7 @@ const COMMAND: Layout = Layout {
         &["settings", "runs", "loops"],
         &[
             "check",
+            "simulate",
             "proxy/args",
             "proxy/files",
             "proxy/http2",

@@ -5,6 +5,7 @@ mod loops;
 mod proxy;
 mod runs;
 mod settings;
+mod simulate;
 mod terminal;
 
 use std::io::Write;
@@ -31,6 +32,8 @@ enum Command {
     Proxy(proxy::Args),
     /// Check the proxy's settings, and print those in force with a request's worst case
     Check(check::Args),
+    /// Run a model of your services through an outage, with plain retries and with restraint
+    Simulate(simulate::Args),
     /// Replay recorded runs through the loop guard, to tune it before enforcing it
     Loops(loops::Args),
     /// Show and steer durable runs
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Proxy(args) => proxy::run(args),
         Command::Check(args) => check::run(&args),
+        Command::Simulate(args) => simulate::run(&args),
         Command::Loops(args) => loops::run(&args),
         Command::Runs(args) => runs::run(&args),
         Command::Completions { shell } => {

@@ -92,6 +92,7 @@ pub(super) fn closest_word<'w>(
 fn reword_types(message: &str) -> String {
     message
         .replace("expected u32", "expected a whole number, 0 or more")
+        .replace("expected u64", "expected a whole number, 0 or more")
         .replace("expected u16", "expected a whole number up to 65535")
         .replace("expected f64", "expected a number")
         .replace("expected a boolean", "expected true or false")

@@ -10,9 +10,10 @@ mod matcher;
 mod model;
 mod route_index;
 mod sources;
+pub(crate) mod system;
 #[cfg(test)]
 mod tests;
-mod text;
+pub(crate) mod text;
 mod tls;
 mod traces;
 mod trust;

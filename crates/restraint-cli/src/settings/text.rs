@@ -6,17 +6,22 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-const MAX_FILE_SIZE: u64 = 4 << 20;
+const MAX_SETTINGS_MIB: u64 = 4;
+
+/// Reads a file of settings.
+pub(super) fn read(path: &Path) -> io::Result<String> {
+    read_up_to(path, MAX_SETTINGS_MIB)
+}
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, with any kind of line ending.
-pub(super) fn read(path: &Path) -> io::Result<String> {
+pub(crate) fn read_up_to(path: &Path, mib: u64) -> io::Result<String> {
     let decoder = DecodeReaderBytesBuilder::new()
         .strip_bom(true)
         .build(File::open(path)?);
     let mut bytes = Vec::new();
-    decoder.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_SIZE {
-        return Err(io::Error::other("it is larger than 4 MiB"));
+    decoder.take((mib << 20) + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > mib << 20 {
+        return Err(io::Error::other(format!("it is larger than {mib} MiB")));
     }
     // A comment in an older encoding is no reason to refuse the file.
     let text = String::from_utf8_lossy(&bytes);

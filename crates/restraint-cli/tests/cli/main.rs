@@ -6,3 +6,4 @@ mod check;
 mod loops;
 mod released;
 mod runs;
+mod simulate;

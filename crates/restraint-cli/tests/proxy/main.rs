@@ -25,6 +25,7 @@ mod overload;
 mod relaying;
 mod retries;
 mod sdks;
+mod simulated;
 mod telemetry;
 mod tls;
 mod upstream;
