@@ -22,6 +22,9 @@ pub struct Ledger {
     repeatable: bool,
     vouched: bool,
     owned_above: bool,
+    /// Whether the owner above leaves one retry to a hop that has another replica to try.
+    owner_yields: bool,
+    has_replica: bool,
 }
 
 /// Who retries a failed attempt, as the layers and hops below see it.
@@ -32,8 +35,27 @@ pub enum Owner {
     /// The same, unless the retry layer above turns out to have another replica to try. That is a
     /// better retry than any which a hop below could make.
     NearestWithReplica,
+    /// A caller above that has another replica to try. It yields one retry to a hop that has one
+    /// too, since only that hop can steer around a bad replica of its own dependency.
+    AboveWithReplica,
+    /// The same, where that caller is the nearest retry layer, as its balancer has just found.
+    ThisWithReplica,
     /// A caller above.
     Above,
+}
+
+impl Owner {
+    /// Whether a caller above owns the retries.
+    #[inline]
+    pub const fn is_above(self) -> bool {
+        !matches!(self, Self::Nearest | Self::NearestWithReplica)
+    }
+
+    /// Whether that caller leaves one retry to a hop that has another replica to try.
+    #[inline]
+    pub const fn yields(self) -> bool {
+        matches!(self, Self::AboveWithReplica | Self::ThisWithReplica)
+    }
 }
 
 /// What a retry would have to fit into.
@@ -71,7 +93,23 @@ impl Ledger {
             repeatable,
             vouched: false,
             owned_above,
+            owner_yields: false,
+            has_replica: false,
         }
+    }
+
+    /// Opens the account of a call that inherits this owner.
+    #[inline]
+    pub const fn under(repeatable: bool, owner: Owner) -> Self {
+        Self {
+            owner_yields: owner.yields(),
+            ..Self::new(repeatable, owner.is_above())
+        }
+    }
+
+    /// Notes that another replica could have taken the attempt that is in flight.
+    pub const fn note_replica(&mut self) {
+        self.has_replica = true;
     }
 
     /// An account as [`save`](Self::save) left it, for a caller that settles any doubt about an
@@ -113,14 +151,21 @@ impl Ledger {
     /// Whether the attempt just dispatched tells lower hops to make one try only.
     #[inline]
     pub fn sends_owned(&self, policy: &Policy) -> bool {
+        self.owned_above || self.claims(policy)
+    }
+
+    #[inline]
+    fn claims(&self, policy: &Policy) -> bool {
         let claims = policy.ownership == Ownership::Claim || policy.hedge.is_some();
-        self.owned_above || ((self.repeatable || self.vouched) && (claims || self.sent > 1))
+        (self.repeatable || self.vouched) && (claims || self.sent > 1)
     }
 
     /// Who retries if the attempt just dispatched fails.
     #[inline]
     pub fn owner(&self, policy: &Policy) -> Owner {
-        if self.sends_owned(policy) {
+        if self.owner_yields && self.sent <= 1 && !self.claims(policy) {
+            Owner::AboveWithReplica
+        } else if self.sends_owned(policy) {
             Owner::Above
         } else if self.repeatable && policy.attempts > 1 {
             Owner::NearestWithReplica
@@ -217,7 +262,8 @@ impl Ledger {
             Some(Stop::Ambiguous)
         } else if failure.is_final || failure.attempts == 0 {
             Some(failure.stop.unwrap_or(Stop::Pushback))
-        } else if self.owned_above {
+        } else if self.owned_above && !(self.owner_yields && self.has_replica && self.charged == 1)
+        {
             Some(Stop::Owned)
         } else {
             None

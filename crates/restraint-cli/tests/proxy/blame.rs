@@ -163,6 +163,19 @@ async fn a_proxy_that_was_frozen_does_not_blame_its_upstream() {
 }
 
 #[tokio::test]
+async fn a_caller_with_other_replicas_leaves_one_retry_to_a_hop_that_has_some_too() {
+    let (bad, good) = (Upstream::answering(500), Upstream::answering(200));
+    let mut relays = Vec::new();
+    for _ in 0..3 {
+        relays.push(Proxy::start(&several(&[bad.address, good.address], "")).await);
+    }
+    let replicas: Vec<_> = relays.iter().map(Proxy::address).collect();
+    let caller = Proxy::start(&several(&replicas, "")).await;
+    assert_eq!(repeat(10, caller.address(), "/").await, [200; 10]);
+    assert!(bad.hits() >= 3);
+}
+
+#[tokio::test]
 async fn a_caller_with_other_replicas_owns_the_retries_of_their_sidecars() {
     for statuses in [[503, 200, 200], [503; 3]] {
         let apps = statuses.map(Upstream::answering);

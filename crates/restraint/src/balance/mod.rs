@@ -3,7 +3,8 @@
 //! A [`Balancer`] is the transport of an HTTP client. It gives each attempt to the upstream with
 //! the fewest unanswered ones, and each retry to an upstream that the call has not tried. Passing
 //! over an open breaker costs no attempt and no token. While a repeatable call has an untried
-//! upstream, the hops below are told to leave its retries to this one.
+//! upstream, the hops below are told to leave its retries to this one, except for one retry on
+//! an untried upstream of their own.
 //!
 //! Switch the dependency's own breaker off, or one bad upstream could open it for all:
 //!
@@ -117,7 +118,12 @@ impl<S> Balancer<S> {
             chosen = self.last_resort(head, now).unwrap_or(chosen);
         }
         let has_alternative = untried_and_willing > 1;
-        if has_alternative && flags.owner == Owner::NearestWithReplica {
+        if has_alternative
+            && matches!(
+                flags.owner,
+                Owner::NearestWithReplica | Owner::AboveWithReplica
+            )
+        {
             claim_retries(head);
         }
         members[chosen].upstream.note_chosen(now);
@@ -163,10 +169,11 @@ impl<S> Balancer<S> {
 }
 
 /// Tells the hops below to make one try only, since this one has another upstream for the next.
+/// One that has another upstream too may try that once.
 fn claim_retries(head: &mut Parts) {
     ambient::claim_retries();
     let mut call = CallHeader::from_headers(&head.headers);
-    call.owned = true;
+    (call.owned, call.yields) = (true, true);
     if let Some(stamp) = head.headers.get_mut(CALL) {
         *stamp = call.to_value();
     }

@@ -14,7 +14,7 @@ use tower_service::Service;
 
 use super::{Balancer, Upstream};
 use crate::http::{Client, RequestBody};
-use crate::policy::{BreakerKey, BreakerPolicy};
+use crate::policy::{BreakerKey, BreakerPolicy, Ownership};
 use crate::{
     BreakerLayer, BreakerMode, BreakerState, CallOptions, Dependency, Effect, Report, Stop,
 };
@@ -314,5 +314,33 @@ async fn retries_are_claimed_only_by_a_caller_that_could_try_another_upstream() 
             .send(request.unwrap())
             .await;
         assert_eq!(response.unwrap().extensions().get(), Some(&is_owned));
+    }
+}
+
+/// One call to three replicas of a service, each of which relays it to replicas of these statuses
+/// that it has not met before. Returns whether it succeeded, and the requests that those got.
+async fn call_through_replicas(statuses: &[u16], ownership: Ownership) -> (bool, u32) {
+    let fleets = [(); 3].map(|()| Fleet::new(statuses));
+    let members = fleets.iter().map(|fleet| {
+        let client = fleet.client.clone();
+        let relay = tower::service_fn(move |request: Request<RequestBody>| client.send(request));
+        Upstream::new(BreakerLayer::builder().build().unwrap()).http(relay)
+    });
+    let callers = Dependency::builder("callers").breaker(None);
+    let callers = callers.ownership(ownership).build().unwrap();
+    let sending = (callers.http(Balancer::new(members))).send(Request::new(Empty::new()));
+    let is_success = sending.await.is_ok_and(|it| it.status().is_success());
+    (is_success, fleets.iter().flat_map(Fleet::hits).sum())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hop_with_replicas_below_another_still_steers_around_its_bad_one() {
+    let call = call_through_replicas;
+    assert_eq!(call(&[502, 200], Ownership::Nearest).await, (true, 2));
+    assert_eq!(call(&[500, 200], Ownership::Nearest).await, (true, 2));
+    assert_eq!(call(&[502, 200], Ownership::Claim).await, (false, 3));
+    assert_eq!(call(&[200, 200], Ownership::Nearest).await, (true, 1));
+    for statuses in [&[502; 4][..], &[502]] {
+        assert_eq!(call(statuses, Ownership::Nearest).await, (false, 3));
     }
 }

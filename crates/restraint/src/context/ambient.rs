@@ -227,7 +227,7 @@ pub(crate) fn flags() -> Flags {
 /// Says that the retry layer around this attempt owns its retries after all.
 #[cfg(feature = "http")]
 pub(crate) fn claim_retries() {
-    let owner = super::Owner::Above;
+    let owner = super::Owner::ThisWithReplica;
     with_current(|current| current.flags.set(Flags { owner, ..flags() }));
 }
 

@@ -207,7 +207,7 @@ impl Context {
     /// Whether a caller above owns retries.
     #[inline]
     pub fn retries_owned(&self) -> bool {
-        self.flags.owner == Owner::Above
+        self.flags.owner.is_above()
     }
 
     /// Whether the context has been cancelled.

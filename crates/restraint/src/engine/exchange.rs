@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use restraint_core::breaker::Claim;
 use restraint_core::kind::{Kind, Kinds};
+use restraint_core::retry::Owner;
 use restraint_core::{Moment, Outcome};
 use tracing::Span;
 
@@ -235,7 +236,7 @@ pub(crate) struct Dispatch<'a> {
     pub(crate) deadline: Moment,
     pub(crate) body_deadline: Moment,
     pub(crate) now: Moment,
-    pub(crate) owned: bool,
+    pub(crate) owner: Owner,
     pub(crate) context: &'a Context,
     pub(crate) engine: &'a Engine,
 }
@@ -261,7 +262,7 @@ impl<'a> Dispatch<'a> {
             deadline: seen.deadline,
             body_deadline: seen.body_deadline,
             now,
-            owned: seen.retries_owned(),
+            owner: seen.flags.owner,
             context,
             engine,
         }

@@ -60,7 +60,7 @@ impl CallState {
         let is_streaming = streams_body || semantics.upgrading;
         Self {
             cutoff: engine.deadline.enter::<K>(&mut context, is_streaming, now),
-            ledger: Ledger::new(is_repeatable, context.retries_owned()),
+            ledger: Ledger::under(is_repeatable, context.flags.owner),
             context,
             started: now,
             is_streaming,

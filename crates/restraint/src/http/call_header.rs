@@ -26,6 +26,8 @@ pub struct CallHeader {
     pub nonce: Option<u64>,
     /// Whether a caller above owns retries.
     pub owned: bool,
+    /// With `owned`: that caller leaves one retry to a hop that has another replica to try.
+    pub yields: bool,
     /// The request's priority.
     pub priority: Option<Priority>,
     /// The request's tenant: printable ASCII, at most 256 bytes.
@@ -57,6 +59,7 @@ impl CallHeader {
             "attempt" => self.attempt = value.number().and_then(|number| number.try_into().ok()),
             "nonce" => self.nonce = value.number(),
             "owned" => self.owned = value.is_true(),
+            "yields" => self.yields = value.is_true(),
             "priority" => self.priority = value.word(Priority::ALL, Priority::as_str),
             "tenant" => self.tenant = name(),
             "id" => self.id = name(),
@@ -83,6 +86,9 @@ impl CallHeader {
         }
         if self.owned {
             field.flag("owned");
+        }
+        if self.yields {
+            field.flag("yields");
         }
         if let Some(priority) = self.priority {
             field.word("priority", priority.as_str());

@@ -123,7 +123,8 @@ impl Outgoing {
                 total,
                 attempt: Some(dispatch.attempt.number()),
                 nonce: self.nonce,
-                owned: dispatch.owned,
+                owned: dispatch.owner.is_above(),
+                yields: dispatch.owner.yields(),
                 priority: trusted
                     .map(Context::priority)
                     .filter(|priority| *priority != Priority::Normal),

@@ -27,7 +27,7 @@ pub(super) fn read(headers: &HeaderMap, call: &mut CallHeader) {
         && let Some(previous @ 1..) = previous
     {
         call.attempt = Some(previous.saturating_add(1).try_into().unwrap_or(u32::MAX));
-        call.owned = true;
+        (call.owned, call.yields) = (true, false);
     }
 }
 

@@ -72,7 +72,12 @@ impl Inbound {
             SetBy::Server
         };
         if call.owned {
-            flags.owner = Owner::Above;
+            let owner = if call.yields {
+                Owner::AboveWithReplica
+            } else {
+                Owner::Above
+            };
+            flags.owner = flags.owner.max(owner);
         }
         flags.retry |= call.attempt > Some(1);
         if settings.critical.contains(path) {

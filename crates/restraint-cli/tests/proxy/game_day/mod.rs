@@ -124,7 +124,7 @@ async fn a_broken_endpoint_takes_no_other_with_it_and_meets_no_storm() {
         failed_attempts(&shop.stock).await - before,
     );
     println!("game day: {asked} requests for a broken endpoint made {sent} attempts");
-    assert!(report.succeeded == 0 && sent < asked as u64);
+    assert!(report.succeeded == 0 && sent < asked as u64 * 3 / 2);
 
     shop.set_stock_fault("");
     shop.until_recovered("/report").await;

@@ -7,7 +7,7 @@ use restraint_core::{Blame, Health, Moment, Outcome};
 
 use super::attempt::AttemptState;
 use super::retry_loop::RetryLoop;
-use crate::context::{Context, ambient};
+use crate::context::{Context, Owner, ambient};
 use crate::engine::exchange::Progress;
 use crate::engine::{Exchange, Stages, steps};
 use crate::error::{BoxError, Error, find};
@@ -90,6 +90,9 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
                 outcome.blame = Blame::Elsewhere;
             }
             attempt.permits.blame(outcome.blame);
+        }
+        if K::RETRY && attempt.frame.context.flags.owner == Owner::ThisWithReplica {
+            self.call.ledger.note_replica();
         }
         self.call.ledger.record(outcome);
         steps::record_outcome::<K>(
