@@ -6,6 +6,9 @@ mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
 
+    #[doc = include_str!("../docs/getting-started/from-retry-crates.md")]
+    struct FromRetryCrates;
+
     #[doc = include_str!("../docs/getting-started/from-tower.md")]
     struct FromTower;
 
@@ -14,6 +17,9 @@ mod manual {
 
     #[doc = include_str!("../docs/guides/calling.md")]
     struct Calling;
+
+    #[doc = include_str!("../docs/guides/databases.md")]
+    struct Databases;
 
     #[doc = include_str!("../docs/guides/durable.md")]
     struct Durable;

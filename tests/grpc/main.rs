@@ -16,5 +16,6 @@ mod relay;
 mod rpc;
 mod server;
 mod streams;
+mod traces;
 mod unary;
 mod wire;

@@ -6,6 +6,8 @@ mod chains;
 mod effects;
 mod http2;
 mod server_errors;
+mod traces;
+mod with_middleware;
 mod with_reqwest;
 
 use axum::Router;

@@ -1,7 +1,7 @@
 use axum::response::Redirect;
 use axum::routing::{get, post};
 use reqwest::redirect;
-use restraint::reqwest::{Client, ResponseExt};
+use restraint::reqwest::{Client, InProcess, ResponseExt};
 
 use super::*;
 
@@ -201,4 +201,47 @@ async fn a_query_is_not_logged() {
         warning.get("cause").unwrap().ends_with("/items)"),
         "{warning:?}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_response_keeps_its_dependency_and_the_start_of_its_body() {
+    let router = Router::new()
+        .route("/short", get(async || (StatusCode::CONFLICT, "sold out")))
+        .route(
+            "/long",
+            get(async || (StatusCode::CONFLICT, "a".repeat(1023) + "é and on")),
+        )
+        .route(
+            "/slow",
+            get(async || (StatusCode::CONFLICT, restraint_tests::drip(99, ms(400), ()))),
+        );
+    let client = web(quick(), redirect::Policy::none()).answered_by(InProcess::new(router));
+    let get = async |path| {
+        client
+            .get(format!("http://shop/{path}"))
+            .send()
+            .await
+            .unwrap()
+    };
+
+    let short = get("short").await.error_for_failure().unwrap_err();
+    assert_eq!(
+        (short.dependency(), short.body()),
+        (Some("web"), Some("sold out"))
+    );
+    assert!(short.to_string().contains("web") && !short.to_string().contains("sold out"));
+    let long = get("long").await.error_for_failure().unwrap_err();
+    assert_eq!(long.body(), Some(&*("a".repeat(1023) + "\u{fffd}")));
+
+    assert_eq!(
+        get("slow").await.error_for_failure().unwrap_err().body(),
+        None
+    );
+    let started = tokio::time::Instant::now();
+    let slow = get("slow")
+        .await
+        .error_for_failure_with_body()
+        .await
+        .unwrap_err();
+    assert_eq!((slow.body().is_some(), started.elapsed()), (true, secs(1)));
 }

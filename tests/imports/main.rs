@@ -49,7 +49,7 @@ const LIBRARY: Layout = Layout {
         &["telemetry"],
         &["engine"],
         &["layers"],
-        &["http"],
+        &["http", "sql"],
         &["grpc", "fault"],
         &["server", "reqwest", "balance", "loops"],
     ],

@@ -22,6 +22,7 @@ mod retry;
 mod server;
 mod telemetry;
 mod timeouts;
+mod verdicts;
 mod work;
 
 use std::future::{pending, ready};

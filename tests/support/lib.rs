@@ -9,6 +9,7 @@ mod forms;
 mod load;
 mod logs;
 mod net;
+mod traces;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -19,6 +20,7 @@ pub use forms::{Fault, Form, HttpStack, Stack};
 pub use load::Load;
 pub use logs::{Logs, Record};
 pub use net::{Hyper, closed_port, hyper_client, serve, serve_raw};
+pub use traces::{Traces, attribute};
 
 /// Milliseconds.
 pub const fn ms(millis: u64) -> Duration {

@@ -31,6 +31,15 @@ impl Visit for Record {
     }
 }
 
+/// Makes it this thread's subscriber.
+pub(crate) fn set_default(subscriber: impl Subscriber + Send + Sync) -> DefaultGuard {
+    // With a single subscriber, tracing lets whichever thread first meets a call site decide
+    // for all whether it is wanted, and other tests' threads would say no.
+    static SECOND: Once = Once::new();
+    SECOND.call_once(|| std::mem::forget(tracing::Dispatch::new(Registry::default())));
+    tracing::subscriber::set_default(subscriber)
+}
+
 /// What was traced on this thread.
 #[derive(Clone, Debug, Default)]
 pub struct Logs(Arc<Mutex<Vec<Record>>>);
@@ -38,15 +47,8 @@ pub struct Logs(Arc<Mutex<Vec<Record>>>);
 impl Logs {
     /// Records until the guard is dropped.
     pub fn capture() -> (Self, DefaultGuard) {
-        // With a single subscriber, tracing lets whichever thread first meets a call site decide
-        // for all whether it is wanted, and other tests' threads would say no.
-        static SECOND: Once = Once::new();
-        SECOND.call_once(|| std::mem::forget(tracing::Dispatch::new(Registry::default())));
         let logs = Self::default();
-        (
-            logs.clone(),
-            tracing::subscriber::set_default(Registry::default().with(logs)),
-        )
+        (logs.clone(), set_default(Registry::default().with(logs)))
     }
 
     /// The records in which `field` has `value`.

@@ -102,6 +102,8 @@ pub struct Outcome {
     pub safe_to_repeat: bool,
     /// Whether the peer says that it turned the request away unread. Only `effect` is proof of that.
     pub unread: bool,
+    /// Whether it lost a race with other work, and changed nothing.
+    pub conflict: bool,
 }
 
 impl Outcome {
@@ -117,6 +119,7 @@ impl Outcome {
         is_final: false,
         safe_to_repeat: false,
         unread: false,
+        conflict: false,
     };
 
     /// An attempt that failed with an unknown effect.
@@ -143,11 +146,13 @@ impl Outcome {
         }
     }
 
-    /// Marks the class as coming from a user who thereby says that a repeat is safe.
-    #[must_use]
-    pub const fn vouched(mut self) -> Self {
-        self.safe_to_repeat = matches!(self.class, Some(Class::Transient | Class::Throttled));
-        self
+    /// A verdict from a user who, unless it says otherwise, thereby says that a repeat is safe.
+    pub fn vouched(verdict: Verdict) -> Self {
+        let is_retryable = matches!(verdict.class(), Some(Class::Transient | Class::Throttled));
+        Self {
+            safe_to_repeat: is_retryable && !verdict.is_only_if_safe(),
+            ..verdict.into()
+        }
     }
 
     /// Takes in what a lower hop or layer reported, except its effect, which needs proof.
@@ -178,7 +183,14 @@ impl From<Verdict> for Outcome {
         let Some(class) = verdict.class() else {
             return Self::SUCCESS;
         };
+        let failure = Self::failure(class);
         Self {
+            health: if verdict.is_conflict() {
+                Health::Healthy
+            } else {
+                failure.health
+            },
+            conflict: verdict.is_conflict(),
             effect: if verdict.is_no_effect() {
                 Effect::None
             } else {
@@ -187,7 +199,7 @@ impl From<Verdict> for Outcome {
             retry_after: verdict.retry_after(),
             is_final: verdict.is_pushback(),
             blame: Blame::of_verdict(verdict),
-            ..Self::failure(class)
+            ..failure
         }
     }
 }

@@ -2,9 +2,17 @@
 
 use std::time::Duration;
 
-use crate::policy::{Ownership, Policy};
+use crate::policy::{Backoff, Ownership, Policy};
 use crate::time::scale;
 use crate::{Class, Effect, Health, Outcome, Report, Stop};
+
+/// The pauses between conflicts. The rival's work ends within moments, so they start short.
+const CONFLICT_BACKOFF: Backoff = Backoff {
+    base: Duration::from_millis(5),
+    cap: Duration::from_millis(250),
+    multiplier: 2.0,
+    jitter: 1.0,
+};
 
 /// The running account of one call's attempts.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +21,8 @@ pub struct Ledger {
     sent: u32,
     /// Those, and the tries that lower hops reported on top.
     charged: u32,
+    /// Of those, the ones that met a conflict. They have a limit of their own.
+    conflicts: u32,
     effect: Effect,
     class: Option<Class>,
     unknown_failures: u8,
@@ -85,6 +95,7 @@ impl Ledger {
         Self {
             sent: 0,
             charged: 0,
+            conflicts: 0,
             effect: Effect::None,
             class: None,
             unknown_failures: 0,
@@ -176,7 +187,11 @@ impl Ledger {
 
     /// Whether one more attempt may race those in flight.
     pub fn may_hedge(&self, policy: &Policy) -> bool {
-        self.repeatable && !self.owned_above && self.charged < policy.attempts
+        self.repeatable && !self.owned_above && self.has_attempts_left(policy)
+    }
+
+    fn has_attempts_left(&self, policy: &Policy) -> bool {
+        self.charged.saturating_sub(self.conflicts) < policy.attempts
     }
 
     /// Enters how a dispatched attempt ended.
@@ -193,6 +208,9 @@ impl Ledger {
         }
         self.class = outcome.class;
         let Some(class) = outcome.class else { return };
+        if outcome.conflict {
+            self.conflicts = self.conflicts.saturating_add(outcome.attempts);
+        }
         self.vouched |= outcome.safe_to_repeat;
         self.unknown_failures = self
             .unknown_failures
@@ -234,18 +252,23 @@ impl Ledger {
             Ok(delay) => Next::Retry(delay),
             Err(stop) => {
                 let report = self.give_up(stop).with_retry_after(failure.retry_after);
-                Next::Stop(report.with_final(report.is_final() || failure.is_final))
+                let is_spent = failure.conflict && stop == Stop::Exhausted;
+                Next::Stop(report.with_final(report.is_final() || failure.is_final || is_spent))
             }
         }
     }
 
     /// The first rule that forbids another attempt.
     pub fn objection(&self, failure: &Outcome, policy: &Policy, room: Room) -> Option<Stop> {
+        let is_exhausted = if failure.conflict {
+            self.conflicts >= policy.conflict_attempts
+        } else {
+            !self.has_attempts_left(policy)
+                || (failure.class == Some(Class::Unknown) && self.unknown_failures > 1)
+        };
         if let Some(stop) = self.ruling(failure, self.in_doubt) {
             Some(stop)
-        } else if self.charged >= policy.attempts
-            || (failure.class == Some(Class::Unknown) && self.unknown_failures > 1)
-        {
+        } else if is_exhausted {
             Some(Stop::Exhausted)
         } else if !room.replayable {
             Some(Stop::NotReplayable)
@@ -262,6 +285,9 @@ impl Ledger {
             Some(Stop::Ambiguous)
         } else if failure.is_final || failure.attempts == 0 {
             Some(failure.stop.unwrap_or(Stop::Pushback))
+        } else if failure.conflict {
+            // The few attempts of a caller that owns the retries are no use against a conflict.
+            None
         } else if self.owned_above && !(self.owner_yields && self.has_replica && self.charged == 1)
         {
             Some(Stop::Owned)
@@ -289,7 +315,12 @@ impl Ledger {
         slack: Duration,
         jitter: f64,
     ) -> Result<Duration, Stop> {
-        let backoff = policy.backoff.delay(self.sent, jitter);
+        let backoff = if failure.conflict {
+            CONFLICT_BACKOFF.delay(self.conflicts, jitter)
+        } else {
+            let failures = self.sent.saturating_sub(self.conflicts);
+            policy.backoff.delay(failures, jitter)
+        };
         match failure.retry_after {
             // One replica's refusal is no reason for callers above to give up on the others.
             Some(hint) if hint >= slack && !hint.is_zero() => Err(failure

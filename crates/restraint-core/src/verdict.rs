@@ -12,6 +12,8 @@ pub struct Verdict {
     no_effect: bool,
     pushback: bool,
     unreachable: bool,
+    conflict: bool,
+    only_if_safe: bool,
 }
 
 impl Verdict {
@@ -22,6 +24,21 @@ impl Verdict {
         no_effect: false,
         pushback: false,
         unreachable: false,
+        conflict: false,
+        only_if_safe: false,
+    };
+
+    /// The attempt lost a race with other work and changed nothing, as when a serializable
+    /// transaction fails. The dependency is well.
+    ///
+    /// It is tried again after a short random pause, up to the policy's `conflict_attempts`. That
+    /// costs no attempt and no token, and does not count against the breaker. A report calls it
+    /// [transient](Class::Transient).
+    pub const CONFLICT: Self = Self {
+        conflict: true,
+        ..Self::failure(Class::Transient)
+            .with_no_effect()
+            .only_if_safe()
     };
 
     /// The result is a failure of this class.
@@ -61,6 +78,16 @@ impl Verdict {
         self.with_no_effect()
     }
 
+    /// A retry is made only if the call is repeatable, or is proven to have had no effect.
+    ///
+    /// That is always so over HTTP and gRPC. Elsewhere, a transient or throttled verdict without
+    /// this says that a repeat is safe. Use it for a connection that was lost, or a timeout.
+    #[must_use]
+    pub const fn only_if_safe(mut self) -> Self {
+        self.only_if_safe = true;
+        self
+    }
+
     /// The class of the failure, or `None` for a success.
     pub const fn class(&self) -> Option<Class> {
         self.class
@@ -84,6 +111,16 @@ impl Verdict {
     /// Whether no connection could be made.
     pub const fn is_unreachable(&self) -> bool {
         self.unreachable
+    }
+
+    /// Whether the attempt [lost a race](Self::CONFLICT).
+    pub const fn is_conflict(&self) -> bool {
+        self.conflict
+    }
+
+    /// Whether it leaves the [safety of a repeat](Self::only_if_safe) to the call.
+    pub const fn is_only_if_safe(&self) -> bool {
+        self.only_if_safe
     }
 }
 

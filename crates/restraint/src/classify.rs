@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::chain;
 use crate::{CallOptions, Verdict};
@@ -17,6 +17,8 @@ type OfValue<T> = dyn Fn(&dyn Any) -> Option<T> + Send + Sync;
 #[derive(Clone, Default)]
 pub(crate) struct Classifiers {
     errors: Vec<Arc<OfError>>,
+    /// Present once a classifier looks for a type, and set once it has been warned about.
+    hidden_type_warning: Option<Arc<OnceLock<()>>>,
     responses: Vec<Arc<OfValue<Verdict>>>,
     requests: Vec<Arc<OfValue<CallOptions>>>,
 }
@@ -33,6 +35,7 @@ impl Classifiers {
         &mut self,
         classify: impl Fn(&E) -> Option<Verdict> + Send + Sync + 'static,
     ) {
+        self.hidden_type_warning.get_or_insert_default();
         self.add_any_error(move |error| {
             chain(error).find_map(|cause| classify(cause.downcast_ref()?))
         });
@@ -57,6 +60,21 @@ impl Classifiers {
 
     pub(crate) fn error(&self, error: &(dyn StdError + 'static)) -> Option<Verdict> {
         self.errors.iter().find_map(|classify| classify(error))
+    }
+
+    /// Says, once, why an error of this type may have gone unclassified. Opening an `anyhow::Error`
+    /// takes a `'static` bound, which the errors of operations and services don't have.
+    pub(crate) fn warn_if_hidden(&self, error_type: &str, dependency: &str) {
+        if error_type == "anyhow::Error"
+            && let Some(warned) = &self.hidden_type_warning
+            && warned.set(()).is_ok()
+        {
+            tracing::warn!(
+                target: "restraint",
+                dependency,
+                "no classifier knew an anyhow::Error, which hides what it holds unless it has a `.context(..)`",
+            );
+        }
     }
 
     #[inline(always)]

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
@@ -24,36 +25,40 @@ pub struct Error {
     origin: Origin,
     dependency: Option<Arc<str>>,
     source: Option<BoxError>,
+    body: Option<Box<Excerpt>>,
 }
+
+/// The start of a failed response's body. It is boxed twice to keep an [`Error`] small.
+#[derive(Debug)]
+struct Excerpt(Box<str>);
 
 /// What an enclosing layer needs to know beyond the report.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Origin {
-    /// An operation classified its own failure.
-    Declared(Blame),
-    /// A layer gave up, and this is how its last attempt ended.
-    Layer {
-        health: Health,
-        blame: Blame,
-        safe_to_repeat: bool,
-        unread: bool,
-    },
+pub(crate) struct Origin {
+    /// Whether an operation classified its own failure. Otherwise a layer gave up, and the rest is
+    /// how its last attempt ended.
+    is_declared: bool,
+    health: Health,
+    blame: Blame,
+    safe_to_repeat: bool,
+    unread: bool,
+    conflict: bool,
 }
 
 impl Origin {
-    pub(crate) const REFUSAL: Self = Self::Layer {
+    pub(crate) const REFUSAL: Self = Self::of(&Outcome {
         health: Health::Untested,
-        blame: Blame::Kind,
-        safe_to_repeat: false,
-        unread: false,
-    };
+        ..Outcome::SUCCESS
+    });
 
-    pub(crate) fn of(outcome: &Outcome) -> Self {
-        Self::Layer {
+    pub(crate) const fn of(outcome: &Outcome) -> Self {
+        Self {
+            is_declared: false,
             health: outcome.health,
             blame: outcome.blame,
             safe_to_repeat: outcome.safe_to_repeat,
             unread: outcome.unread,
+            conflict: outcome.conflict,
         }
     }
 }
@@ -62,7 +67,8 @@ impl Error {
     /// A failure with its classification, for an operation to return in place of a classifier.
     ///
     /// Calling it [transient](Class::Transient) or [throttled](Class::Throttled) says that the
-    /// operation is safe to repeat. [`Verdict::SUCCESS`] is read as [`Class::Rejected`].
+    /// operation is safe to repeat, unless the verdict is [`only_if_safe`](Verdict::only_if_safe).
+    /// [`Verdict::SUCCESS`] is read as [`Class::Rejected`].
     ///
     /// ```
     /// use restraint::{Class, Error};
@@ -87,12 +93,11 @@ impl Error {
         let report = Report::failure(1, stop, class, effect)
             .with_final(matches!(stop, Stop::Pushback | Stop::Ambiguous))
             .with_retry_after(verdict.retry_after());
-        Self {
-            report,
-            origin: Origin::Declared(Blame::of_verdict(verdict)),
-            dependency: None,
-            source: Some(hide_refusal(source.into())),
-        }
+        let origin = Origin {
+            is_declared: true,
+            ..Origin::of(&Outcome::vouched(verdict))
+        };
+        Self::reported(report, origin, None, Some(source.into()))
     }
 
     #[inline]
@@ -107,6 +112,7 @@ impl Error {
             origin,
             dependency,
             source: source.map(hide_refusal),
+            body: None,
         }
     }
 
@@ -117,6 +123,20 @@ impl Error {
         Self::reported(report, Origin::of(&outcome), None, source)
     }
 
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn with_dependency(self, dependency: Option<Arc<str>>) -> Self {
+        Self { dependency, ..self }
+    }
+
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn with_body(self, bytes: Vec<u8>) -> Self {
+        let excerpt = || Box::new(Excerpt(String::from_utf8_lossy(&bytes).into()));
+        Self {
+            body: (!bytes.is_empty()).then(excerpt),
+            ..self
+        }
+    }
+
     /// How many attempts were made, why they stopped, and whether the effect may have happened.
     pub fn report(&self) -> Report {
         self.report
@@ -125,6 +145,13 @@ impl Error {
     /// The name of the dependency that was called.
     pub fn dependency(&self) -> Option<&str> {
         self.dependency.as_deref()
+    }
+
+    /// Up to the first KiB of the body, as text, if this error was made from a failed response.
+    ///
+    /// It may hold private data, so neither the error's message nor its HTTP response shows it.
+    pub fn body(&self) -> Option<&str> {
+        self.body.as_deref().map(|excerpt| &*excerpt.0)
     }
 
     /// Whether the call ran out of time, or its last attempt did.
@@ -147,36 +174,24 @@ impl Error {
 
     /// The attempt that this error ended, as an enclosing layer should count it.
     pub(crate) fn outcome(&self) -> Outcome {
-        let failure = Outcome {
-            effect: self.report.effect(),
-            retry_after: self.report.retry_after(),
-            stop: self.report.stop(),
-            is_final: self.report.is_final(),
-            attempts: self.report.attempts(),
-            ..Outcome::failure(self.report.class().unwrap_or(Class::Unknown))
-        };
-        match self.origin {
-            Origin::Declared(blame) => Outcome {
-                blame,
-                ..failure.vouched()
-            },
-            Origin::Layer {
-                health,
-                blame,
-                safe_to_repeat,
-                unread,
-            } => Outcome {
-                health,
-                blame,
-                safe_to_repeat,
-                unread,
-                ..failure
-            },
+        let (report, origin) = (self.report, self.origin);
+        Outcome {
+            class: Some(report.class().unwrap_or(Class::Unknown)),
+            effect: report.effect(),
+            retry_after: report.retry_after(),
+            stop: report.stop(),
+            is_final: report.is_final(),
+            attempts: report.attempts(),
+            health: origin.health,
+            blame: origin.blame,
+            safe_to_repeat: origin.safe_to_repeat,
+            unread: origin.unread,
+            conflict: origin.conflict,
         }
     }
 
     pub(crate) fn is_declared(&self) -> bool {
-        matches!(self.origin, Origin::Declared(_))
+        self.origin.is_declared
     }
 }
 
@@ -196,8 +211,27 @@ impl fmt::Display for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        ASKED_FOR_SOURCE.set(Some((self.report, self.origin)));
         self.source.as_deref().map(|source| source as _)
     }
+}
+
+thread_local! {
+    /// The last [`Error`] whose `source` was called.
+    static ASKED_FOR_SOURCE: Cell<Option<(Report, Origin)>> = const { Cell::new(None) };
+}
+
+/// A copy, with no name or source, of the first [`Error`] in a chain.
+///
+/// No downcast finds one that is inside `anyhow::Error` or `#[error(transparent)]`. But those pass
+/// on the call of `source`, and so it can make itself known.
+pub(crate) fn find_ours(error: &(dyn StdError + 'static)) -> Option<Error> {
+    let (report, origin) = chain(error).find_map(|cause| {
+        ASKED_FOR_SOURCE.set(None);
+        cause.source();
+        ASKED_FOR_SOURCE.take()
+    })?;
+    Some(Error::reported(report, origin, None, None))
 }
 
 /// Completes "the call ...".

@@ -15,14 +15,18 @@
 //! | an axum or hyper server | `ServerLayer` | `axum` or `hyper` |
 //! | a hyper client | `Dependency::http` | `hyper` |
 //! | reqwest | `Dependency::reqwest` | `reqwest` |
+//! | reqwest-middleware | `Dependency::reqwest_middleware` | `reqwest-middleware` |
+//! | PostgreSQL transactions | the `sql` module | `sqlx` or `tokio-postgres` |
+//! | Redis commands | [`Dependency::run`], with the `redis` module's classifier | `redis` |
 //! | tonic, on either side | `Dependency::grpc`, `ServerLayer` | `grpc` |
 //! | several replicas, with a breaker each | the `balance` module | `hyper` or `grpc` |
 //! | a loop of tool calls | the `loops` module | `loops` |
 //!
 //! To test what your code does when they fail, see [`fault`].
 //!
-//! Further features: `cancellation` (tokio-util's token), `metrics` (the `metrics` facade), `serde`
-//! (settings from files) and `http` (the HTTP layers with no knowledge of hyper's errors).
+//! Further features: `cancellation` (tokio-util's token), `metrics` (the `metrics` facade),
+//! `opentelemetry` (trace headers in and out), `serde` (settings from files) and `http`
+//! (the HTTP layers with no knowledge of hyper's errors).
 //!
 //! # The five layers
 //!
@@ -67,6 +71,8 @@ mod layers;
 #[cfg(feature = "loops")]
 pub mod loops;
 mod options;
+#[cfg(feature = "redis")]
+pub mod redis;
 #[cfg(feature = "http")]
 mod replay_memory;
 #[cfg(feature = "reqwest")]
@@ -74,6 +80,8 @@ pub mod reqwest;
 #[cfg(feature = "http")]
 mod server;
 mod shared_budget;
+#[cfg(any(feature = "sqlx", feature = "tokio-postgres"))]
+pub mod sql;
 mod sync;
 mod telemetry;
 

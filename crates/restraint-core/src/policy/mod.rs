@@ -24,7 +24,7 @@ pub use admission::{AdmissionPolicy, Limit, RatePolicy, Release};
 pub use breaker::{BreakerKey, BreakerPolicy, WhenOpen};
 pub use budget::{BudgetPolicy, TenantPolicy};
 pub use invalid::InvalidPolicy;
-use invalid::{ensure, positive};
+use invalid::{at_least_one, ensure, positive};
 pub use overlay::Overlay;
 pub use retry::{Backoff, Hedge, Hint, Ownership, PacingPolicy};
 
@@ -54,6 +54,9 @@ settings! {
         max_wait: Duration = Duration::from_secs(30),
         /// Attempts in all, counting the first and those that lower hops report. 3 by default.
         attempts: u32 = 3,
+        /// Attempts in all for a call that keeps meeting conflicts, which `attempts` does not count.
+        /// 100 by default.
+        conflict_attempts: u32 = 100,
         /// Which hop retries.
         ownership: Ownership = Ownership::Nearest,
         /// Declares every call safe to repeat, whatever its method. Off by default.
@@ -122,6 +125,7 @@ impl Policy {
             "attempts",
             "must be at least 1, since it counts the first",
         )?;
+        at_least_one("conflict_attempts", self.conflict_attempts)?;
         let are_failures = self
             .no_effect_statuses
             .iter()

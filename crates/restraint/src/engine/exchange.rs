@@ -130,13 +130,17 @@ pub(crate) trait Exchange: HasKind {
         false
     }
 
+    /// The last word on an attempt that failed or was cut off, for a protocol that knows its effect
+    /// better than any classifier.
+    fn overrule(&self, _outcome: &mut Outcome, _error: Option<&(dyn StdError + 'static)>) {}
+
     /// A failed response as an error, to stand in for it once it has been dropped.
     fn describe(_response: &Self::Response) -> BoxError {
         "the response was classified as a failure".into()
     }
 
     /// The span of one attempt.
-    fn span(&self, parent: &Span, resends: u32) -> Span {
+    fn span(&self, _dependency: &str, parent: &Span, resends: u32) -> Span {
         crate::telemetry::attempt_span(parent, resends)
     }
 

@@ -92,6 +92,10 @@ use crate::shared_budget::SharedBudget;
 use crate::sync::lock;
 use crate::telemetry::{Levels, Telemetry};
 
+/// The user's function that may change each attempt's request.
+#[cfg(feature = "http")]
+type AttemptHook = Arc<dyn Fn(&mut http::request::Parts, Attempt) + Send + Sync>;
+
 /// All that a builder collects for an [`Engine`].
 #[derive(Clone, Default)]
 pub(crate) struct Config {
@@ -102,6 +106,8 @@ pub(crate) struct Config {
     pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
     #[cfg(feature = "http")]
     pub(crate) replay_memory: Option<ReplayMemory>,
+    #[cfg(feature = "http")]
+    pub(crate) attempt_hooks: Vec<AttemptHook>,
     pub(crate) seed: Option<u64>,
 }
 
@@ -153,6 +159,8 @@ pub(crate) struct Engine {
     pub(crate) telemetry: Arc<Telemetry>,
     #[cfg(feature = "http")]
     pub(crate) replay_memory: ReplayMemory,
+    #[cfg(feature = "http")]
+    pub(crate) attempt_hooks: Vec<AttemptHook>,
     /// Kept even while the budget is off, for engines that are built from this one.
     pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
     seed: Option<u64>,
@@ -200,6 +208,8 @@ impl Engine {
             telemetry,
             #[cfg(feature = "http")]
             replay_memory,
+            #[cfg(feature = "http")]
+            attempt_hooks: config.attempt_hooks,
             shared_budget: config.shared_budget,
             seed: config.seed,
             jitter: Mutex::new(SmallRng::seed_from_u64(seed)),
@@ -226,6 +236,8 @@ impl Engine {
             shared_budget: self.shared_budget.clone(),
             #[cfg(feature = "http")]
             replay_memory: None,
+            #[cfg(feature = "http")]
+            attempt_hooks: self.attempt_hooks.clone(),
             seed: self.seed,
         }
     }

@@ -225,9 +225,12 @@ where
     }
 
     /// By OpenTelemetry's conventions for RPC clients.
-    fn span(&self, parent: &Span, resends: u32) -> Span {
+    fn span(&self, dependency: &str, parent: &Span, resends: u32) -> Span {
         let uri = &self.uri;
         let method = uri.path().trim_start_matches('/');
+        // A tonic channel keeps its address to itself, and the conventions allow a service's name.
+        let named = self.options().and_then(|options| options.host.as_deref());
+        let address = uri.host().or(named).unwrap_or(dependency);
         info_span!(
             target: "restraint",
             parent: parent,
@@ -239,9 +242,9 @@ where
             rpc.system.name = "grpc",
             rpc.method = method,
             rpc.status_code = Empty,
-            restraint.attempt = resends + 1,
-            server.address = uri.host(),
-            server.port = uri.port_u16(),
+            restraint.attempt = i64::from(resends) + 1,
+            server.address = address.trim_matches(['[', ']']),
+            server.port = uri.port_u16().map(i64::from),
         )
     }
 

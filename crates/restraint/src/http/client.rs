@@ -133,6 +133,11 @@ impl<S, K> Client<S, K> {
     }
 
     #[cfg(feature = "reqwest")]
+    pub(crate) fn name(&self) -> Option<Arc<str>> {
+        self.engine.built().name.clone()
+    }
+
+    #[cfg(feature = "reqwest")]
     pub(crate) fn get_mut(&mut self) -> &mut S {
         &mut self.inner
     }
@@ -396,7 +401,7 @@ where
         format!("the response was {}", reply.head.status).into()
     }
 
-    fn span(&self, parent: &Span, resends: u32) -> Span {
+    fn span(&self, _: &str, parent: &Span, resends: u32) -> Span {
         span::attempt(parent, &self.request.head, resends)
     }
 

@@ -15,6 +15,8 @@ mod kept;
 pub(crate) mod outgoing;
 pub(crate) mod paths;
 pub(crate) mod problem;
+#[cfg(feature = "opentelemetry")]
+pub(crate) mod propagation;
 pub(crate) mod replay;
 pub(crate) mod report_header;
 mod span;

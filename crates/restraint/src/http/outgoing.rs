@@ -1,5 +1,6 @@
 //! A request on its way out: kept for the next attempt, and stamped for each.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use http_body::Body;
 use super::replay::Upload;
 use super::{CALL, CallHeader, RequestBody};
 use crate::engine::{Dispatch, Engine, HasRetry, Stages};
-use crate::{BoxError, Builder, CallOptions, Context, Priority};
+use crate::{Attempt, BoxError, Builder, CallOptions, Context, Priority};
 
 /// The headers in which APIs take a caller's key.
 const CREDENTIALS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", "authorization"];
@@ -35,6 +36,26 @@ impl<K: HasRetry> Builder<K> {
     /// Off by default, since HAProxy also refuses a stream that it has forwarded.
     pub fn trust_refused_streams(mut self, trust: bool) -> Self {
         self.config.policy.trust_refused_streams = trust;
+        self
+    }
+
+    /// Lets `hook` change the head of each attempt over HTTP or gRPC, such as to sign it or to add
+    /// a tracing header. It runs in the attempt's span, once restraint's own headers are in place.
+    ///
+    /// Each attempt starts from the caller's request, and hooks run in the order they were added.
+    /// Whether the call is repeatable has been decided by then.
+    ///
+    /// ```
+    /// let stock = restraint::Dependency::builder("stock")
+    ///     .before_attempt(|head, attempt| _ = head.headers.insert("x-attempt", attempt.number().into()))
+    ///     .build()?;
+    /// # Ok::<(), restraint::BoxError>(())
+    /// ```
+    pub fn before_attempt(
+        mut self,
+        hook: impl Fn(&mut Parts, Attempt) + Send + Sync + 'static,
+    ) -> Self {
+        self.config.attempt_hooks.push(Arc::new(hook));
         self
     }
 }
@@ -142,6 +163,15 @@ impl Outgoing {
                 ..CallHeader::from_headers(&head.headers)
             };
             head.headers.insert(CALL, call.to_value());
+        }
+        #[cfg(feature = "opentelemetry")]
+        if K::RETRY && crate::telemetry::may_want_spans() {
+            super::propagation::inject(&mut head.headers);
+        }
+        if K::RETRY {
+            for hook in &dispatch.engine.attempt_hooks {
+                hook(&mut head, dispatch.attempt);
+            }
         }
         Request::from_parts(
             head,

@@ -24,16 +24,16 @@ pub(super) fn attempt(parent: &Span, head: &Parts, resends: u32) -> Span {
         otel.status_code = Empty,
         "error.type" = Empty,
         http.request.method = head.method.as_str(),
-        http.request.resend_count = (resends > 0).then_some(resends),
+        http.request.resend_count = (resends > 0).then_some(i64::from(resends)),
         http.response.status_code = Empty,
-        server.address = uri.host(),
-        server.port = uri.host().map(|_| port),
+        server.address = uri.host().map(|host| host.trim_matches(['[', ']'])),
+        server.port = uri.host().map(|_| i64::from(port)),
         url.full = url,
     )
 }
 
 pub(super) fn record(span: &Span, status: StatusCode, failed: bool) {
-    span.record("http.response.status_code", status.as_u16());
+    span.record("http.response.status_code", i64::from(status.as_u16()));
     if failed {
         span.record("error.type", status.as_str());
     }

@@ -25,6 +25,25 @@ impl<E: StdError + 'static> StdError for Redirected<E> {
     }
 }
 
+/// Wraps the error of a client that may have followed a redirect unseen, so that it proves nothing.
+#[cfg(feature = "reqwest-middleware")]
+#[derive(Debug)]
+pub(crate) struct MaybeRedirected(pub(crate) BoxError);
+
+#[cfg(feature = "reqwest-middleware")]
+impl fmt::Display for MaybeRedirected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, perhaps after a redirect", self.0)
+    }
+}
+
+#[cfg(feature = "reqwest-middleware")]
+impl StdError for MaybeRedirected {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.0)
+    }
+}
+
 /// A transport's proof that the server did not process a request.
 ///
 /// Return it from the client inside [`Dependency::http`](crate::Dependency::http) or
@@ -62,6 +81,13 @@ pub(crate) fn classify(
     if let Some(Redirected(error)) = error.downcast_ref::<Redirected<reqwest::Error>>() {
         let class = classify(error, false).and_then(|outcome| outcome.class);
         return Some(Outcome::failure(class.unwrap_or(Class::Transient)));
+    }
+    #[cfg(feature = "reqwest-middleware")]
+    if let Some(MaybeRedirected(error)) = error.downcast_ref() {
+        return classify(&**error, false).map(|outcome| Outcome {
+            effect: Effect::Unknown,
+            ..outcome
+        });
     }
     let mut outcome = None;
     for cause in chain(error) {

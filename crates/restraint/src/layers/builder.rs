@@ -93,7 +93,11 @@ impl<K: Stages> Builder<K> {
 impl<K: Judges> Builder<K> {
     /// Classifies errors of type `E`, wherever one stands in a chain of sources.
     ///
-    /// Outside HTTP and gRPC, calling an error transient or throttled says that a repeat is safe.
+    /// Outside HTTP and gRPC, calling an error transient or throttled says that a repeat is safe,
+    /// unless the verdict is [`only_if_safe`](Verdict::only_if_safe).
+    ///
+    /// `anyhow::Error` and `#[error(transparent)]` hide the error that they hold, though not its
+    /// sources. With anyhow, any `.context(..)` brings it into sight.
     ///
     /// ```
     /// use std::io::{Error, ErrorKind};

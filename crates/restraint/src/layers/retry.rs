@@ -62,6 +62,13 @@ impl<K: HasRetry> Builder<K> {
         self
     }
 
+    /// Attempts in all for a call that keeps meeting [conflicts](crate::Verdict::CONFLICT), which
+    /// [`attempts`](Self::attempts) does not count. 100 by default.
+    pub fn conflict_attempts(mut self, attempts: u32) -> Self {
+        self.config.policy.conflict_attempts = attempts;
+        self
+    }
+
     /// The longest that one attempt may wait for the dependency: for its response to begin, not
     /// counting the caller's upload, and then for each part of the body. Unset by default.
     pub fn attempt_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {

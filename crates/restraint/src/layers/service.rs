@@ -223,6 +223,6 @@ where
         engine
             .classifiers
             .response(response)
-            .map_or(Outcome::SUCCESS, |verdict| Outcome::from(verdict).vouched())
+            .map_or(Outcome::SUCCESS, Outcome::vouched)
     }
 }

@@ -9,9 +9,10 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::{Frame, SizeHint};
-use reqwest::{Body, ResponseBuilderExt};
+use reqwest::Body;
 use tower_service::Service;
 
+use super::convert::url_extension;
 use crate::BoxError;
 use crate::layers::Lent;
 use crate::sync::lock;
@@ -21,7 +22,7 @@ type Answer = dyn Fn(reqwest::Request) -> Lent<'static, reqwest::Response, BoxEr
 /// Answers a reqwest client's requests with a tower service, such as an axum `Router`, so that a
 /// test needs no socket and can pause time.
 ///
-/// Give it to [`Client::answered_by`](super::Client::answered_by). With reqwest-middleware, add it
+/// Give it to [`Client::answered_by`](crate::reqwest::Client::answered_by). With reqwest-middleware, add it
 /// last. Nothing of the `reqwest::Client` applies: no default headers, timeouts or redirects.
 #[derive(Clone)]
 pub struct InProcess(Arc<Answer>);
@@ -60,15 +61,6 @@ impl fmt::Debug for InProcess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("InProcess").finish_non_exhaustive()
     }
-}
-
-/// The extension from which reqwest restores a response's URL.
-pub(super) fn url_extension(url: reqwest::Url) -> http::Extensions {
-    let mut with_url = Response::builder().url(url);
-    with_url
-        .extensions_mut()
-        .map(std::mem::take)
-        .unwrap_or_default()
 }
 
 /// reqwest's bodies are `Sync`, and axum's are not.

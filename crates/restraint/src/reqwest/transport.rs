@@ -9,7 +9,8 @@ use http::{Request, Response};
 use reqwest::{Body, ClientBuilder};
 use tower_service::Service;
 
-use super::in_process::{InProcess, url_extension};
+use super::convert::{to_http, to_reqwest, without_query};
+use super::in_process::InProcess;
 use crate::BoxError;
 use crate::http::RequestBody;
 use crate::http::transport::Redirected;
@@ -69,11 +70,10 @@ impl Service<Request<RequestBody>> for Transport {
         } else {
             Seen::Exchange
         };
-        let request = request.map(|body| body.whole().map_or_else(|| Body::wrap(body), Body::from));
         Box::pin(async move {
-            let request = request.try_into()?;
+            let request = to_reqwest(request)?;
             if let Some(service) = in_process {
-                return Ok(to_http_response(service.execute(request).await?, false));
+                return Ok(to_http(service.execute(request).await?, false));
             }
             let mut pending = pin!(client.execute(request));
             let mut redirected = false;
@@ -84,29 +84,10 @@ impl Service<Request<RequestBody>> for Transport {
                 polled
             });
             match (result.await.map_err(without_query), redirected) {
-                (Ok(response), _) => Ok(to_http_response(response, redirected)),
+                (Ok(response), _) => Ok(to_http(response, redirected)),
                 (Err(error), true) => Err(Redirected(error).into()),
                 (Err(error), false) => Err(error.into()),
             }
         })
     }
-}
-
-/// The URL is kept as the extension from which reqwest restores it.
-fn to_http_response(response: reqwest::Response, redirected: bool) -> Response<Body> {
-    let url = url_extension(response.url().clone());
-    let mut response = Response::from(response);
-    response.extensions_mut().extend(url);
-    if redirected {
-        response.extensions_mut().insert(Redirected(()));
-    }
-    response
-}
-
-/// reqwest's errors print their URL, and they get logged, but a query may hold a secret.
-pub(super) fn without_query(mut error: reqwest::Error) -> reqwest::Error {
-    if let Some(url) = error.url_mut() {
-        url.set_query(None);
-    }
-    error
 }

@@ -9,6 +9,7 @@ mod lateness;
 mod layer;
 mod service;
 mod settings;
+mod span;
 mod target;
 
 pub use layer::ServerLayer;

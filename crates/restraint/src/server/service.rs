@@ -14,6 +14,7 @@ use super::exchange::{HandlerFuture, HandlerResult, ServerExchange};
 use super::inbound::Inbound;
 use super::lateness;
 use super::layer::ServerLayer;
+use super::span::RequestSpan;
 use crate::BoxError;
 use crate::engine::Call;
 use crate::http::ResponseBody;
@@ -72,6 +73,7 @@ where
             inbound.is_shed = lateness::should_shed(&engine, context);
         }
         ServerFuture {
+            span: RequestSpan::new(&request),
             call: Call::new(
                 engine,
                 ServerExchange::new(self.inner.clone(), request, inbound),
@@ -86,6 +88,7 @@ pin_project! {
     pub struct ServerFuture<S, In, F, Out, E> {
         #[pin]
         call: Call<ServerExchange<S, In, E>, HandlerFuture<F, E>, HandlerResult<Out, E>, ServerLayer>,
+        span: RequestSpan,
     }
 }
 
@@ -100,11 +103,14 @@ where
     type Output = Result<Response<ResponseBody<Out>>, E>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut call = self.project().call;
-        Poll::Ready(match ready!(call.as_mut().poll(cx)) {
+        let this = self.project();
+        let (mut call, _entered) = (this.call, this.span.enter());
+        let result = match ready!(call.as_mut().poll(cx)) {
             Ok(handled) => handled.map(|reply| reply.into_response()),
             Err(refusal) => Ok(call.exchange().inbound.caller.refuse(&refusal)),
-        })
+        };
+        this.span.record(&result);
+        Poll::Ready(result)
     }
 }
 

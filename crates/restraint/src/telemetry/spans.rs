@@ -1,4 +1,6 @@
 //! One span for a call and one for each attempt, with OpenTelemetry's field names.
+//!
+//! Numbers are `i64`, since tracing-opentelemetry exports unsigned ones as strings.
 
 use restraint_core::Outcome;
 use tracing::field::Empty;
@@ -39,7 +41,7 @@ pub(crate) fn attempt_span(parent: &Span, resends: u32) -> Span {
         otel.kind = "client",
         otel.status_code = Empty,
         "error.type" = Empty,
-        restraint.attempt = resends + 1,
+        restraint.attempt = i64::from(resends) + 1,
     )
 }
 
@@ -53,7 +55,7 @@ pub(crate) fn end_attempt(span: &Span, outcome: &Outcome, has_status: bool) {
 }
 
 pub(crate) fn end_call(span: &Span, report: Report) {
-    span.record("restraint.attempts", report.attempts());
+    span.record("restraint.attempts", i64::from(report.attempts()));
     span.record("restraint.effect", report.effect().as_str());
     if let Some((stop, class)) = report.stop().zip(report.class()) {
         span.record("restraint.stop", stop.as_str());

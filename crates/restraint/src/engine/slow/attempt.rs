@@ -200,7 +200,8 @@ impl AttemptState {
         self.permits.started = now;
         self.permits.answered = None;
         let parent = retry_loop.history.span.as_ref();
-        self.span = parent.map(|parent| retry_loop.exchange.span(parent, resends));
+        let name = retry_loop.engine.name();
+        self.span = parent.map(|parent| retry_loop.exchange.span(name, parent, resends));
     }
 
     /// The limit of an attempt that seems to have run out of time, once uploads and response

@@ -10,7 +10,7 @@ use super::retry_loop::RetryLoop;
 use crate::context::{Context, Owner, ambient};
 use crate::engine::exchange::Progress;
 use crate::engine::{Exchange, Stages, steps};
-use crate::error::{BoxError, Error, find};
+use crate::error::{BoxError, Error, find_ours};
 use crate::sync::lock;
 use crate::{Class, Effect, Report, Stop, Verdict, freezes};
 
@@ -24,8 +24,8 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
         is_nested: bool,
     ) -> (Outcome, Option<BoxError>) {
         let speaks_for_attempt = |ours: &Error| is_nested || ours.is_declared();
-        let mut outcome = match find::<Error>(&*error) {
-            Some(ours) if speaks_for_attempt(ours) => ours.outcome(),
+        let mut outcome = match find_ours(&*error) {
+            Some(ours) if speaks_for_attempt(&ours) => ours.outcome(),
             // Whatever ran in between may have done other work, so the assurances are void.
             Some(ours) => Outcome {
                 safe_to_repeat: false,
@@ -40,6 +40,10 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
         if reached_dependency && let Some(verdict) = self.engine.classifiers.error(&*error) {
             outcome = with_verdict(outcome, verdict);
         }
+        if outcome.class == Some(Class::Unknown) {
+            let classifiers = &self.engine.classifiers;
+            classifiers.warn_if_hidden(std::any::type_name::<X::Error>(), self.engine.name());
+        }
         outcome.safe_to_repeat &= X::USER_VOUCHES;
         if self.exchange.progress() == Progress::CallerFailed {
             outcome = Outcome {
@@ -47,6 +51,7 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
                 effect: Effect::Unknown,
                 health: Health::Untested,
                 unread: false,
+                conflict: false,
                 ..outcome
             };
         }
@@ -185,6 +190,7 @@ fn in_doubt(outcome: Outcome) -> Outcome {
         effect: Effect::Unknown,
         attempts: outcome.attempts.max(1),
         unread: false,
+        conflict: false,
         ..outcome
     }
 }
@@ -193,7 +199,7 @@ fn in_doubt(outcome: Outcome) -> Outcome {
 fn with_verdict(known: Outcome, verdict: Verdict) -> Outcome {
     // An error can't be returned as a success, but it can be kept from counting as a fault.
     let judged = match verdict.class() {
-        Some(_) => verdict.into(),
+        Some(_) => Outcome::vouched(verdict),
         None => Outcome::failure(Class::Rejected),
     };
     let effect = match known.effect {
@@ -210,6 +216,6 @@ fn with_verdict(known: Outcome, verdict: Verdict) -> Outcome {
             Blame::Kind if judged.health == Health::Failed => known.blame,
             blame => blame,
         },
-        ..judged.vouched()
+        ..judged
     }
 }

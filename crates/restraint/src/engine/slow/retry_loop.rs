@@ -158,6 +158,10 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             outcome.is_final = true;
             outcome.stop.get_or_insert(Stop::NotRetryable);
         }
+        if let Cause::Error(error) = &cause {
+            let error = error.as_deref().map(|error| error as _);
+            self.exchange.overrule(&mut outcome, error);
+        }
         attempt.phase = Phase::Idle;
         self.record(
             attempt,
@@ -271,7 +275,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         match next {
             Next::Resend => attempt.launch(Gate::new(false, now)),
             Next::Retry(delay) => {
-                attempt.launch(Gate::new(true, now + delay));
+                attempt.launch(Gate::new(!outcome.conflict, now + delay));
                 if self.history.delays.len() < DELAYS_LOGGED {
                     self.history.delays.push(delay);
                 }
@@ -349,6 +353,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         let report = report.with_retry_after(refusal.retry_after.or(last.outcome.retry_after));
         let origin = Origin::of(&Outcome {
             unread: false,
+            conflict: false,
             ..last.outcome
         });
         Break(self.give_up(report, origin, cause, now))
