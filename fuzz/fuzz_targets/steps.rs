@@ -1,4 +1,5 @@
-//! A step file, as `restraint loops` reads it. Each verdict must be one line, and valid JSON.
+//! A file of steps or messages, as `restraint loops` reads it. Each verdict must be one line, and
+//! valid JSON.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| loops::replay(file));
@@ -12,16 +13,20 @@ mod terminal;
 mod loops {
     mod args;
     mod lines;
+    mod record;
+    mod recording;
+    mod records;
     mod run;
     mod runs;
     mod step;
 
+    use std::io;
     use std::sync::LazyLock;
 
     use clap::Parser;
     use restraint_core::loops::LoopPolicy;
 
-    use self::{args::Args, lines::Lines, run::Run, runs::Runs, step::Step};
+    use self::{args::Args, recording::Listener, run::Run};
 
     const COMMAND: &str = "loops - --state-key state --failed-key failed --poll wait --window 16";
 
@@ -37,21 +42,26 @@ mod loops {
         args: Args,
     }
 
-    pub(crate) fn replay(file: &[u8]) {
-        let (args, policy) = &*SETTINGS;
-        let (mut lines, mut runs) = (Lines::new(file), Runs::new(args, policy));
-        while let Some((number, line)) = lines.next() {
-            let _ = line.and_then(|line| {
-                runs.replay(&Step::parse(&step::quote_non_finite(line), args)?, number)
-            });
-        }
-        for run in runs.close_all() {
+    struct Check;
+
+    impl Listener for Check {
+        fn verdict(&mut self, run: &Run) -> io::Result<()> {
             let (mut json, mut text) = (Vec::new(), Vec::new());
-            run.write_json(&mut json).expect("a Vec takes anything");
-            run.write_text(&mut text).expect("a Vec takes anything");
+            run.write_json(&mut json)?;
+            run.write_text(&mut text)?;
             serde_json::from_slice::<serde::de::IgnoredAny>(&json).expect("it is JSON");
             let text = String::from_utf8(text).expect("it is text");
             assert!(!text.trim_end().contains(char::is_control), "{text:?}");
+            Ok(())
         }
+
+        fn bad_line(&mut self, _: &str, number: u64, _: &str) {
+            assert!(number > 0, "lines count from 1");
+        }
+    }
+
+    pub(crate) fn replay(file: &[u8]) {
+        let (args, policy) = &*SETTINGS;
+        recording::replay(file, "file", args, policy, &mut Check).expect("a Vec takes anything");
     }
 }

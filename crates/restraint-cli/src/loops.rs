@@ -1,21 +1,25 @@
 //! `restraint loops`: replays recorded runs through the loop guard.
 
 mod args;
+mod files;
 mod lines;
+mod record;
+mod recording;
+mod records;
 mod run;
 mod runs;
 mod step;
 
 use std::{
     fs::File,
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     process::ExitCode,
 };
 
 pub(crate) use args::Args;
 use restraint_core::loops::LoopPolicy;
 
-use self::{lines::Lines, run::Run, runs::Runs, step::Step};
+use self::{recording::Listener, run::Run};
 use crate::terminal::{complain, plain};
 
 /// A file in the wrong format would otherwise fill the terminal.
@@ -30,16 +34,7 @@ pub(crate) fn run(args: &Args) -> ExitCode {
         }
     };
     let mut report = Report::new(args);
-    let replayed = match args.path() {
-        None => replay(io::stdin().lock(), args, &policy, &mut report),
-        Some(path) => match File::open(path) {
-            Ok(file) => replay(file, args, &policy, &mut report),
-            Err(error) => {
-                complain(format_args!("can't open {}: {error}", path.display()));
-                return ExitCode::FAILURE;
-            }
-        },
-    };
+    let replayed = replay(args, &policy, &mut report);
     if let Err(error) = replayed
         // Whoever closed the pipe has read enough.
         && error.kind() != io::ErrorKind::BrokenPipe
@@ -47,7 +42,7 @@ pub(crate) fn run(args: &Args) -> ExitCode {
         complain(format_args!("can't write the verdicts: {error}"));
         return ExitCode::FAILURE;
     }
-    if report.bad_lines == 0 {
+    if report.bad_lines == 0 && !report.has_missed_a_file {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
@@ -55,28 +50,33 @@ pub(crate) fn run(args: &Args) -> ExitCode {
 }
 
 /// Only writing can fail. Whatever is wrong with the input goes into `report`.
-fn replay(
-    input: impl Read,
-    args: &Args,
-    policy: &LoopPolicy,
-    report: &mut Report<'_>,
-) -> io::Result<()> {
-    let mut lines = Lines::new(input);
-    let mut runs = Runs::new(args, policy);
-    while let Some((number, line)) = lines.next() {
-        let replayed = line.and_then(|line| {
-            let line = step::quote_non_finite(line);
-            runs.replay(&Step::parse(&line, args)?, number)
+fn replay(args: &Args, policy: &LoopPolicy, report: &mut Report<'_>) -> io::Result<()> {
+    let Some(path) = args.path() else {
+        recording::replay(io::stdin().lock(), "stdin", args, policy, report)?;
+        return report.finish();
+    };
+    let mut has_opened_a_file = false;
+    for file in files::at(path) {
+        let opened = file.and_then(|path| match File::open(&path) {
+            Ok(file) => Ok((file, path)),
+            Err(error) => Err(format!("can't open {}: {error}", path.display())),
         });
-        if let Err(problem) = replayed {
-            report.bad_line(number, &problem);
-        }
-        while let Some(run) = runs.close_to_fit() {
-            report.verdict(&run)?;
+        match opened {
+            Ok((file, path)) => {
+                has_opened_a_file = true;
+                recording::replay(file, &path.to_string_lossy(), args, policy, report)?;
+            }
+            Err(problem) => {
+                report.has_missed_a_file = true;
+                complain(plain(problem));
+            }
         }
     }
-    runs.close_all().try_for_each(|run| report.verdict(&run))?;
-    report.finish()
+    if has_opened_a_file {
+        report.finish()
+    } else {
+        Ok(())
+    }
 }
 
 struct Report<'a> {
@@ -85,6 +85,7 @@ struct Report<'a> {
     /// Runs by [`run::Verdict`].
     totals: [u64; 3],
     bad_lines: u64,
+    has_missed_a_file: bool,
 }
 
 impl<'a> Report<'a> {
@@ -94,26 +95,7 @@ impl<'a> Report<'a> {
             out: BufWriter::new(io::stdout().lock()),
             totals: [0; 3],
             bad_lines: 0,
-        }
-    }
-
-    fn verdict(&mut self, run: &Run) -> io::Result<()> {
-        self.totals[run.verdict() as usize] += 1;
-        if self.args.json {
-            run.write_json(&mut self.out)
-        } else {
-            run.write_text(&mut self.out)
-        }
-    }
-
-    fn bad_line(&mut self, number: u64, problem: &str) {
-        self.bad_lines += 1;
-        if self.bad_lines <= MOST_BAD_LINES_NAMED {
-            let source = self
-                .args
-                .path()
-                .map_or("stdin".into(), |path| path.to_string_lossy());
-            complain(format_args!("{source}, line {number}: {}", plain(problem)));
+            has_missed_a_file: false,
         }
     }
 
@@ -132,5 +114,23 @@ impl<'a> Report<'a> {
             count => complain(format_args!("the verdicts leave out {count} bad lines")),
         }
         Ok(())
+    }
+}
+
+impl Listener for Report<'_> {
+    fn verdict(&mut self, run: &Run) -> io::Result<()> {
+        self.totals[run.verdict() as usize] += 1;
+        if self.args.json {
+            run.write_json(&mut self.out)
+        } else {
+            run.write_text(&mut self.out)
+        }
+    }
+
+    fn bad_line(&mut self, file: &str, number: u64, problem: &str) {
+        self.bad_lines += 1;
+        if self.bad_lines <= MOST_BAD_LINES_NAMED {
+            complain(plain(format_args!("{file}, line {number}: {problem}")));
+        }
     }
 }

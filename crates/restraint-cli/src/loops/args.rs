@@ -10,7 +10,10 @@ use restraint_core::loops::{
 The exit status is 0 whatever the verdicts, 1 if a line or the file could not be read, and 2 for a \
 bad option.")]
 pub(crate) struct Args {
-    /// JSON Lines, one step a line: {"run": "r1", "action": ..., "result": ...}. `-` is stdin
+    /// A file, a folder of .json and .jsonl files, or `-` for stdin
+    ///
+    /// A file holds OpenAI, Anthropic or Gemini messages, a coding agent's log, or one step a line:
+    /// {"run": "r1", "action": ..., "result": ...}.
     file: PathBuf,
 
     /// Print one JSON object for each run: its verdict, and the step and rule behind it
@@ -82,7 +85,7 @@ impl Args {
     }
 
     pub(super) fn policy(&self) -> Result<LoopPolicy, InvalidSetting> {
-        let chosen = self.ignoring(Fingerprinter::new())?;
+        let chosen = self.ignoring(Fingerprinter::new().ignore_call_ids())?;
         let results = if self.keep_noise {
             chosen.clone()
         } else {
@@ -97,8 +100,9 @@ impl Args {
         if let Some(turns) = self.turns {
             policy = policy.turns(turns);
         }
-        if let Some(failures) = self.refuse_after {
-            policy = policy.refuse_after_failures(failures);
+        // A call in a transcript has been made, whatever the guard would have said to it.
+        if self.refuse_after.is_some() || self.failed_key.is_none() {
+            policy = policy.refuse_after_failures(self.refuse_after);
         }
         for &(rule, threshold) in &self.threshold {
             policy = policy.threshold(rule, threshold);
@@ -143,6 +147,7 @@ enum PatternName {
     Timestamp,
     Duration,
     ProcessId,
+    RequestId,
     Uuid,
     Hex,
     Number,
@@ -154,6 +159,7 @@ impl From<PatternName> for Pattern {
             PatternName::Timestamp => Self::Timestamp,
             PatternName::Duration => Self::Duration,
             PatternName::ProcessId => Self::ProcessId,
+            PatternName::RequestId => Self::RequestId,
             PatternName::Uuid => Self::Uuid,
             PatternName::Hex => Self::Hex,
             PatternName::Number => Self::Number,

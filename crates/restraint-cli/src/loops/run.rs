@@ -6,10 +6,14 @@ use std::{
 };
 
 use restraint_core::loops::{
-    Finding, Guard, LoopError, LoopPolicy, Observed, Outcome, Proposal, Proposed,
+    Finding, LoopPolicy, Observed, Outcome, Proposal, Proposed,
+    transcript::{Event, Reader, Replay},
 };
 
-use super::{Args, Step};
+use super::{
+    args::Args,
+    step::{Step, explain},
+};
 
 #[derive(Clone, Copy)]
 pub(super) enum Verdict {
@@ -19,34 +23,39 @@ pub(super) enum Verdict {
 }
 
 pub(super) struct Run {
+    /// As JSON.
     pub(super) id: String,
-    pub(super) first_line: u64,
+    /// Its place among the runs, by when it began.
+    pub(super) order: u64,
     steps: usize,
-    /// `None` once the run is stopped.
-    guard: Option<Box<Guard>>,
+    reader: Reader,
+    /// `None` once the run is stopped or has ended.
+    replay: Option<Box<Replay>>,
+    verdict: Verdict,
     /// The stop, or else the first warning or refusal.
     finding: Option<Finding>,
 }
 
 impl Run {
-    pub(super) fn new(id: String, first_line: u64, policy: &LoopPolicy) -> Self {
-        let guard = Some(Box::new(Guard::new(policy.clone())));
+    pub(super) fn new(id: String, order: u64, policy: &LoopPolicy, args: &Args) -> Self {
         Self {
             id,
-            first_line,
+            order,
             steps: 0,
-            guard,
+            reader: Reader::default(),
+            replay: Some(Box::new(Replay::new(policy, !args.json))),
+            verdict: Verdict::Ok,
             finding: None,
         }
     }
 
-    pub(super) fn replay(
+    pub(super) fn take_step(
         &mut self,
         step: &Step<'_>,
         policy: &LoopPolicy,
         args: &Args,
     ) -> Result<(), String> {
-        let Some(guard) = &mut self.guard else {
+        let Some(replay) = &mut self.replay else {
             return Ok(());
         };
         self.steps = self.steps.saturating_add(1);
@@ -68,45 +77,65 @@ impl Run {
             Some(state) => Proposed::new(policy, proposal.state(state)),
             None => Proposed::new(policy, proposal),
         };
-        // Recordings carry no times.
-        let answer = guard.propose(proposed, Duration::ZERO).and_then(|number| {
-            guard.record(number, Observed::new(policy, outcome), Duration::ZERO)
-        });
-        match answer {
-            Ok(None) => {}
-            Ok(Some(finding)) | Err(LoopError::Refused(finding)) => {
-                self.finding.get_or_insert(finding);
-            }
-            Err(LoopError::Stopped(exit)) => {
-                (self.guard, self.finding) = (None, Some(exit.finding().clone()));
-            }
-            Err(other) => return Err(other.to_string()),
+        let judged = replay.step(proposed, Observed::new(policy, outcome));
+        if replay.stop().is_some() {
+            self.end();
+        }
+        judged.map_err(|error| error.to_string())
+    }
+
+    pub(super) fn take_message(&mut self, json: &str, args: &Args) -> Result<(), String> {
+        let events = self.reader.read(json).map_err(|error| explain(&error))?;
+        let Some(replay) = &mut self.replay else {
+            return Ok(());
+        };
+        for event in &events {
+            self.steps += usize::from(matches!(event, Event::Call(_)));
+            replay.follow(event, &args.poll);
+        }
+        if replay.stop().is_some() {
+            self.end();
         }
         Ok(())
+    }
+
+    /// Settles the verdict, and frees all else.
+    pub(super) fn end(&mut self) {
+        let Some(mut replay) = self.replay.take() else {
+            return;
+        };
+        replay.finish();
+        (self.verdict, self.finding) = match (replay.stop(), replay.first_warning()) {
+            (Some(stop), _) => (Verdict::Stop, Some(stop.clone())),
+            (None, Some(warning)) => (Verdict::Warn, Some(warning.clone())),
+            (None, None) => (Verdict::Ok, None),
+        };
     }
 
     /// An estimate of the bytes that the run takes, from above.
     pub(super) fn size(&self, args: &Args) -> usize {
         // The run's own fields, with its places in the maps of open runs.
         const RUN: usize = 400;
-        const GUARD: usize = 1000;
+        const GUARD: usize = 1400;
         const STEP: usize = 128;
         const QUOTATIONS: usize = 224;
+        const WAITING_CALL: usize = 1000;
 
+        let size_of =
+            |finding: &Finding| 2 * (finding.explanation().len() + size_of_val(finding.steps()));
         let slots = self.steps.clamp(4, args.window).next_power_of_two();
-        let guard = GUARD + slots * if args.json { STEP } else { STEP + QUOTATIONS };
-        let finding = self.finding.as_ref().map_or(0, |finding| {
-            2 * (finding.explanation().len() + size_of_val(finding.steps()))
+        let window = slots * if args.json { STEP } else { STEP + QUOTATIONS };
+        let replay = self.replay.as_ref().map_or(0, |replay| {
+            // It keeps its latest warning too.
+            let warnings = 2 * replay.first_warning().map_or(0, size_of);
+            GUARD + window + warnings + WAITING_CALL * replay.waiting()
         });
-        RUN + 4 * self.id.len() + finding + self.guard.as_ref().map_or(0, |_| guard)
+        RUN + 4 * self.id.len() + replay + self.finding.as_ref().map_or(0, size_of)
     }
 
+    /// It stands once the run has [ended](Self::end).
     pub(super) fn verdict(&self) -> Verdict {
-        match (&self.guard, &self.finding) {
-            (None, _) => Verdict::Stop,
-            (_, Some(_)) => Verdict::Warn,
-            (_, None) => Verdict::Ok,
-        }
+        self.verdict
     }
 
     pub(super) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {

@@ -10,13 +10,15 @@ use std::{
 
 use restraint_core::loops::LoopPolicy;
 
-use super::{Args, Run, Step};
+use super::{args::Args, run::Run};
 
 pub(super) struct Runs<'a> {
     args: &'a Args,
     policy: &'a LoopPolicy,
-    by_last_line: BTreeMap<u64, Run>,
-    last_lines: HashMap<String, u64>,
+    /// Counts the times that any run was added to.
+    clock: u64,
+    by_last_seen: BTreeMap<u64, Run>,
+    last_seen: HashMap<String, u64>,
     size: usize,
     closed: Closed,
 }
@@ -26,34 +28,46 @@ impl<'a> Runs<'a> {
         Self {
             args,
             policy,
-            by_last_line: BTreeMap::new(),
-            last_lines: HashMap::new(),
+            clock: 0,
+            by_last_seen: BTreeMap::new(),
+            last_seen: HashMap::new(),
             size: 0,
             closed: Closed::default(),
         }
     }
 
-    pub(super) fn replay(&mut self, step: &Step<'_>, line: u64) -> Result<(), String> {
-        let last_line = self.last_lines.get(&step.run);
-        let mut run = match last_line.and_then(|last| self.by_last_line.remove(last)) {
+    /// Lets `add` add to the run with this id, which begins now if it is new.
+    pub(super) fn add_to(
+        &mut self,
+        id: &str,
+        add: impl FnOnce(&mut Run) -> Result<(), String>,
+    ) -> Result<(), String> {
+        self.clock += 1;
+        let last_seen = self.last_seen.get(id);
+        let mut run = match last_seen.and_then(|last| self.by_last_seen.remove(last)) {
             Some(run) => {
                 self.size -= run.size(self.args);
                 run
             }
-            None if self.closed.contains(&step.run) => {
+            None if self.closed.contains(id) => {
                 return Err(format!(
                     "its run was already reported, to stay within {} MiB; \
                      raise --memory, or group the lines by run",
                     self.args.memory,
                 ));
             }
-            None => Run::new(step.run.clone(), line, self.policy),
+            None => Run::new(id.to_owned(), self.clock, self.policy, self.args),
         };
-        let replayed = run.replay(step, self.policy, self.args);
+        let added = add(&mut run);
         self.size += run.size(self.args);
-        self.last_lines.insert(step.run.clone(), line);
-        self.by_last_line.insert(line, run);
-        replayed
+        self.last_seen.insert(id.to_owned(), self.clock);
+        self.by_last_seen.insert(self.clock, run);
+        added
+    }
+
+    /// Whether a run with this id has been seen.
+    pub(super) fn contains(&self, id: &str) -> bool {
+        self.last_seen.contains_key(id) || self.closed.contains(id)
     }
 
     /// Closes the run that was seen longest ago, if the open ones take too much memory.
@@ -61,18 +75,18 @@ impl<'a> Runs<'a> {
         if self.size as u64 <= u64::from(self.args.memory) << 20 {
             return None;
         }
-        let (_, run) = self.by_last_line.pop_first()?;
+        let (_, run) = self.by_last_seen.pop_first()?;
         self.size -= run.size(self.args);
-        self.last_lines.remove(&run.id);
+        self.last_seen.remove(&run.id);
         self.closed.insert(&run.id);
         Some(run)
     }
 
     /// The remaining runs, in the order in which they began.
     pub(super) fn close_all(self) -> impl Iterator<Item = Run> {
-        drop((self.last_lines, self.closed));
-        let mut runs: Vec<Run> = self.by_last_line.into_values().collect();
-        runs.sort_unstable_by_key(|run| run.first_line);
+        drop((self.last_seen, self.closed));
+        let mut runs: Vec<Run> = self.by_last_seen.into_values().collect();
+        runs.sort_unstable_by_key(|run| run.order);
         runs.into_iter()
     }
 }

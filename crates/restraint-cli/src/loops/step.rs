@@ -1,12 +1,15 @@
-//! One line of a recording.
+//! A step in restraint's own format, and what all records have in common.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::{error::Category, value::RawValue};
 
-use super::Args;
+use super::args::Args;
 
 const MAX_RUN_ID: usize = 1024;
+
+/// An object whose values are still JSON text.
+pub(super) type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 /// The values stay JSON text, which the guard reads without building them.
 pub(super) struct Step<'a> {
@@ -20,8 +23,7 @@ pub(super) struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub(super) fn parse(line: &'a str, args: &Args) -> Result<Self, String> {
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(line).map_err(explain)?;
+    pub(super) fn parse(fields: &Fields<'a>, args: &Args) -> Result<Self, String> {
         let required = |key| {
             fields
                 .get(key)
@@ -64,7 +66,7 @@ pub(super) fn quote_non_finite(line: &str) -> Cow<'_, str> {
     quoted.into()
 }
 
-fn run_id(json: &str) -> Result<String, String> {
+pub(super) fn run_id(json: &str) -> Result<String, String> {
     if json.len() > MAX_RUN_ID {
         return Err(format!("its \"run\" is longer than {MAX_RUN_ID} bytes"));
     }
@@ -81,16 +83,15 @@ fn is_set(json: &str) -> bool {
     !matches!(json, "false" | "null" | "\"\"") && json.parse() != Ok(0.0)
 }
 
-fn explain(error: serde_json::Error) -> String {
-    const FORM: &str =
-        r#"each line must be one object, {"run": ..., "action": ..., "result": ...}"#;
+/// What is wrong with a record, which the caller names by its line.
+pub(super) fn explain(error: &serde_json::Error) -> String {
+    // serde_json's own position would count lines from the record's start.
+    let message = error.to_string();
+    let problem = message.split(" at line ").next().unwrap_or_default();
     match error.classify() {
-        Category::Data => format!("it is not an object; {FORM}"),
-        Category::Eof => format!("its JSON is cut short; {FORM}"),
+        Category::Data => format!("it has a message that can't be read: {problem}"),
+        Category::Eof => "its JSON is cut short".to_owned(),
         Category::Syntax | Category::Io => {
-            // serde_json's own position would always say "line 1".
-            let message = error.to_string();
-            let problem = message.split(" at line ").next().unwrap_or_default();
             format!("it is not JSON: {problem} at column {}", error.column())
         }
     }

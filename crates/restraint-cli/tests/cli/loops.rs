@@ -5,14 +5,14 @@ use std::{
 
 use serde_json::{Value, json};
 
-struct Replay {
-    code: Option<i32>,
-    out: String,
-    err: String,
+pub(crate) struct Replay {
+    pub(crate) code: Option<i32>,
+    pub(crate) out: String,
+    pub(crate) err: String,
 }
 
 impl Replay {
-    fn verdicts(&self) -> Vec<Value> {
+    pub(crate) fn verdicts(&self) -> Vec<Value> {
         self.out
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
@@ -29,7 +29,7 @@ fn command(input: impl AsRef<[u8]>) -> Command {
     command
 }
 
-fn replay(input: impl AsRef<[u8]>, args: &[&str]) -> Replay {
+pub(crate) fn replay(input: impl AsRef<[u8]>, args: &[&str]) -> Replay {
     let output = command(input).args(args).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Replay {
@@ -46,7 +46,7 @@ fn verdict(input: &str, options: &[&str]) -> Value {
     replay.verdicts().remove(0)["verdict"].take()
 }
 
-fn lines(steps: impl IntoIterator<Item = Value>) -> String {
+pub(crate) fn lines(steps: impl IntoIterator<Item = Value>) -> String {
     steps.into_iter().map(|step| format!("{step}\n")).collect()
 }
 

@@ -7,3 +7,4 @@ mod loops;
 mod released;
 mod runs;
 mod simulate;
+mod transcripts;

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use super::{
-    Exit, Finding, Fingerprint, GuardState, LoopError, LoopPolicy, Observed, Proposed, Reason,
-    Rule, detect,
+    Cost, Exit, Finding, Fingerprint, GuardState, LoopError, LoopPolicy, Observed, Proposed,
+    Reason, Rule, detect,
     finding::Alarm,
     proposal::{Action, Kind},
     state::{InFlight, Memory},
@@ -115,6 +115,11 @@ impl Guard {
             estimate,
         });
         Ok(step)
+    }
+
+    /// Gives a number to a step that is not to be judged.
+    pub(super) fn pass_over(&mut self) {
+        self.state.spent.charge_turn(Cost::default());
     }
 
     /// Settles a step's cost and judges its result, which may earn a warning. A step that is not

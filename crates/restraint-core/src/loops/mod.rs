@@ -28,6 +28,7 @@ mod rule;
 mod state;
 #[cfg(test)]
 mod tests;
+pub mod transcript;
 mod window;
 
 pub use budget::{Budget, Cost, Spent};

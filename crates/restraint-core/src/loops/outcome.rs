@@ -110,6 +110,15 @@ impl Observed {
         }
     }
 
+    /// A success whose text is compared byte for byte, and never quoted.
+    pub(super) fn verbatim(text: &str) -> Self {
+        Self {
+            result: Ok(Fingerprint::of_text(text)),
+            status: Status::Succeeded,
+            ..Self::lost()
+        }
+    }
+
     /// Stands for a result that never came. The step's estimate stays charged.
     pub fn lost() -> Self {
         Self {

@@ -43,7 +43,7 @@ impl LoopPolicy {
             refuse_after: Some(3),
             stop_after_refusals: Some(3),
             require_reasons: false,
-            actions: Fingerprinter::new(),
+            actions: Fingerprinter::new().ignore_call_ids(),
             states: Fingerprinter::new(),
             results: Fingerprinter::without_noise(),
         };
@@ -133,7 +133,8 @@ impl LoopPolicyBuilder {
         self
     }
 
-    /// What makes two actions the same. The default is [`Fingerprinter::new`].
+    /// What makes two actions the same. The default ignores only
+    /// [the ids of tool calls](Fingerprinter::ignore_call_ids).
     pub fn actions(mut self, fingerprinter: Fingerprinter) -> Self {
         self.settings.actions = fingerprinter;
         self

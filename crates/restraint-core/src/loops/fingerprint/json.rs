@@ -87,7 +87,7 @@ impl<'de> Visitor<'de> for Node<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<u64, A::Error> {
         let inside = Node(self.0.deeper().map_err(A::Error::custom)?);
-        let mut map = tree::Map::default();
+        let mut map = self.0.map();
         while let Some(key) = entries.next_key_seed(KeyReader(self.0))? {
             let Key::Field(key) = key else {
                 let text: String = entries.next_value()?;

@@ -3,6 +3,7 @@
 //! A value is hashed as a tree, from its leaves up, so nothing is buffered or sorted. Fingerprints
 //! are stored, so what [`tree`] computes and what a [`Pattern`] matches must never change.
 
+mod ids;
 mod json;
 mod pattern;
 mod serializer;
@@ -92,6 +93,7 @@ pub struct Fingerprinter {
     initials: u64,
     patterns: Vec<Pattern>,
     regexes: Vec<Regex>,
+    ignores_call_ids: bool,
 }
 
 impl Fingerprinter {
@@ -102,7 +104,8 @@ impl Fingerprinter {
 
     /// Ignores what commonly differs between two runs of one command.
     ///
-    /// That is [`Pattern::Timestamp`], [`Pattern::Duration`] and [`Pattern::ProcessId`] in text,
+    /// That is [`Pattern::Timestamp`], [`Pattern::Duration`], [`Pattern::ProcessId`] and
+    /// [`Pattern::RequestId`] in text, the [ids of tool calls](Self::ignore_call_ids),
     /// and the fields `timestamp`, `pid`, `process_id`, `request_id`, `trace_id`, `span_id`, and
     /// `duration`, `elapsed`, `latency` and `took`, bare or ending in `_ns`, `_us`, `_ms`, `_s`,
     /// `_secs` or `_seconds`.
@@ -126,6 +129,15 @@ impl Fingerprinter {
             .ignore_pattern(Pattern::Timestamp)
             .ignore_pattern(Pattern::Duration)
             .ignore_pattern(Pattern::ProcessId)
+            .ignore_pattern(Pattern::RequestId)
+            .ignore_call_ids()
+    }
+
+    /// Ignores the id of a whole tool call or tool result in OpenAI's or Anthropic's format, such
+    /// as a `tool_use` block. An `id` among the tool's arguments still counts.
+    pub fn ignore_call_ids(mut self) -> Self {
+        self.ignores_call_ids = true;
+        self
     }
 
     /// Ignores a field at any depth. Case, `_` and `-` do not matter, so `request_id` covers

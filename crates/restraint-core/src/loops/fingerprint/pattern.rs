@@ -19,6 +19,9 @@ pub enum Pattern {
     ProcessId,
     /// Any number, for counters.
     Number,
+    /// The id in `Chunk ID: 9f3a1c` or `request_id=req_81c2f0`, and likewise that of a trace, a span
+    /// or a correlation. It is kept if it is all that the text says.
+    RequestId,
 }
 
 /// The first match at or after `from`. It begins and ends on a character boundary.
@@ -74,6 +77,8 @@ impl Pattern {
                 .and_then(word_end)
                 .filter(|_| names_a_process(before)),
             Self::Number => number(text),
+            // It may start with any letter, so it is found by its label, in `ids`.
+            Self::RequestId => None,
         }
     }
 }

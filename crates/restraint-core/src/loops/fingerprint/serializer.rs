@@ -59,7 +59,7 @@ impl<'a> Node<'a> {
             inside,
             variant,
             hash: 0,
-            map: tree::Map::default(),
+            map: self.walk.map(),
             key: None,
         })
     }

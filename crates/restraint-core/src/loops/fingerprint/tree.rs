@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use twox_hash::XxHash3_64;
 
-use super::{FingerprintError, Fingerprinter, json, pattern};
+use super::ids::{self, CallIds};
+use super::{FingerprintError, Fingerprinter, Pattern, json, pattern};
 
 const MAX_DEPTH: u32 = 128;
 
@@ -80,15 +81,23 @@ pub(super) fn empty_list() -> u64 {
 
 /// Adds up its entries, so their order is lost.
 #[derive(Default)]
-pub(super) struct Map(u64);
+pub(super) struct Map {
+    sum: u64,
+    call_ids: Option<CallIds>,
+}
 
 impl Map {
     pub(super) fn insert(&mut self, key: u64, value: u64) {
-        self.0 = self.0.wrapping_add(join(key, value));
+        let entry = join(key, value);
+        self.sum = self.sum.wrapping_add(entry);
+        if let Some(call_ids) = &mut self.call_ids {
+            call_ids.note(key, entry);
+        }
     }
 
     pub(super) fn finish(self) -> u64 {
-        leaf(Kind::Map, &self.0.to_le_bytes())
+        let ignored = self.call_ids.map_or(0, CallIds::sum);
+        leaf(Kind::Map, &self.sum.wrapping_sub(ignored).to_le_bytes())
     }
 }
 
@@ -116,6 +125,13 @@ impl<'a> Walk<'a> {
         })
     }
 
+    pub(super) fn map(self) -> Map {
+        Map {
+            sum: 0,
+            call_ids: self.rules.ignores_call_ids.then(CallIds::default),
+        }
+    }
+
     /// The hash of a key, or `None` if its field is ignored.
     pub(super) fn key(self, key: &str) -> Option<u64> {
         (!self.rules.ignores_field(key)).then(|| text(key))
@@ -133,6 +149,11 @@ impl<'a> Walk<'a> {
             if let Cow::Owned(masked) = regex.replace_all(&value, "\0") {
                 value = Cow::Owned(masked);
             }
+        }
+        if self.rules.patterns.contains(&Pattern::RequestId)
+            && let Cow::Owned(masked) = ids::mask_labelled(&value)
+        {
+            value = Cow::Owned(masked);
         }
         let (mut rest, mut before) = (0, None);
         while let Some(found) = pattern::find(&self.rules.patterns, value.as_bytes(), rest) {

@@ -1,4 +1,5 @@
 mod budgets;
+mod conversations;
 mod detectors;
 mod fingerprints;
 mod healthy;

@@ -1,0 +1,131 @@
+//! What one JSON value of a recording is. Its shape says so, which spares the user a flag.
+
+use restraint_core::loops::transcript::Reader;
+use serde_json::value::RawValue;
+
+use super::{
+    args::Args,
+    step::{Fields, Step, explain, run_id},
+};
+
+/// Where a request to OpenAI, Anthropic or Gemini has its conversation.
+const CONVERSATION_KEYS: [&str; 3] = ["messages", "input", "contents"];
+/// Where a line of a coding agent's log has its message.
+const WRAPPER_KEYS: [&str; 2] = ["message", "payload"];
+/// The types of line that such a log may have before its first message, or in place of any.
+const LOG_OPENINGS: [&str; 3] = ["session_meta", "summary", "file-history-snapshot"];
+
+const FORMS: &str = r#"give messages, an object with "messages", or a step a line: {"run": ..., "action": ..., "result": ...}"#;
+
+pub(super) enum Record<'a> {
+    Step(Step<'a>),
+    /// Whole runs.
+    Conversations(Vec<Conversation<'a>>),
+    /// A line of a log, with the run that it names and the message that it holds.
+    Logged(Option<String>, Option<&'a str>),
+    /// An object that is in place in a log, and nowhere else.
+    Other,
+}
+
+pub(super) struct Conversation<'a> {
+    pub(super) run: Option<String>,
+    pub(super) messages: Vec<&'a RawValue>,
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn parse(json: &'a str, args: &Args) -> Result<Self, String> {
+        let unknown = || format!("it is not an object, nor a list of messages; {FORMS}");
+        let explain = |error: serde_json::Error| match error.is_data() {
+            true => unknown(),
+            false => explain(&error),
+        };
+        if json.trim_start().starts_with('[') {
+            let list = serde_json::from_str(json).map_err(explain)?;
+            return Self::of_list(list).ok_or_else(unknown);
+        }
+        let fields: Fields<'a> = serde_json::from_str(json).map_err(explain)?;
+        let has = |key| fields.contains_key(key);
+        if !(has("run") && has("action") && has("result"))
+            && let Some(record) = Self::of_transcript(json, &fields)
+        {
+            return Ok(record);
+        }
+        if has("run") || has("action") {
+            return Step::parse(&fields, args).map(Self::Step);
+        }
+        Ok(Self::Other)
+    }
+
+    /// What is wrong with an [`Other`](Self::Other) outside a log.
+    pub(super) fn out_of_place() -> String {
+        format!("it has no \"run\", and is no message; {FORMS}")
+    }
+
+    fn of_list(list: Vec<&'a RawValue>) -> Option<Self> {
+        if is_conversation(&list) {
+            let run = None;
+            return Some(Self::Conversations(vec![Conversation {
+                run,
+                messages: list,
+            }]));
+        }
+        let conversation = |json: &'a RawValue| match serde_json::from_str(json.get()) {
+            Ok(fields) => Conversation::of(&fields),
+            Err(_) => Conversation::of_list(json, None),
+        };
+        let conversations = list.into_iter().map(conversation);
+        conversations
+            .collect::<Option<_>>()
+            .map(Self::Conversations)
+    }
+
+    fn of_transcript(json: &'a str, fields: &Fields<'a>) -> Option<Self> {
+        let text_of = |key: &str| fields.get(key).map(|value| value.get());
+        let is_message = |json: &&str| Reader::is_message(json);
+        let message = WRAPPER_KEYS
+            .into_iter()
+            .filter_map(text_of)
+            .find(is_message);
+        if let Some(message) = message.or(Some(json).filter(is_message)) {
+            // The agent wrote this in the user's name.
+            let is_meta = text_of("isMeta") == Some("true");
+            return Some(Self::Logged(
+                run_of(fields),
+                Some(message).filter(|_| !is_meta),
+            ));
+        }
+        if fields.contains_key("role") {
+            // Reading it will say what is wrong with it.
+            return Some(Self::Logged(run_of(fields), Some(json)));
+        }
+        if let Some(conversation) = Conversation::of(fields) {
+            return Some(Self::Conversations(vec![conversation]));
+        }
+        let kind = text_of("type")?.trim_matches('"');
+        LOG_OPENINGS
+            .contains(&kind)
+            .then_some(Self::Logged(None, None))
+    }
+}
+
+impl<'a> Conversation<'a> {
+    fn of(fields: &Fields<'a>) -> Option<Self> {
+        let mut lists = CONVERSATION_KEYS
+            .into_iter()
+            .filter_map(|key| fields.get(key));
+        lists.find_map(|list| Self::of_list(list, run_of(fields)))
+    }
+
+    fn of_list(json: &'a RawValue, run: Option<String>) -> Option<Self> {
+        let messages: Vec<_> = serde_json::from_str(json.get()).ok()?;
+        is_conversation(&messages).then_some(Self { run, messages })
+    }
+}
+
+fn is_conversation(list: &[&RawValue]) -> bool {
+    list.is_empty() || list.iter().any(|json| Reader::is_message(json.get()))
+}
+
+fn run_of(fields: &Fields<'_>) -> Option<String> {
+    run_id(fields.get("run")?.get()).ok()
+}
