@@ -108,7 +108,9 @@ async fn an_idempotency_key_counts_only_where_it_is_honoured() {
 #[tokio::test(start_paused = true)]
 async fn waits_are_read_in_every_form() {
     const THEN: (&str, &str) = ("date", "Sun, 06 Nov 1994 08:49:00 GMT");
-    let cases: [(Headers, Option<Duration>); 25] = [
+    const NEW_YEAR: (&str, &str) = ("date", "Fri, 01 Jan 2027 00:00:00 GMT");
+    const NO_REQUESTS: (&str, &str) = ("x-ratelimit-remaining-requests", "0");
+    let cases: [(Headers, Option<Duration>); 32] = [
         (&[("retry-after", "120")], Some(secs(120))),
         (&[("retry-after", "0")], Some(secs(0))),
         (&[("retry-after", "007")], Some(secs(7))),
@@ -145,7 +147,7 @@ async fn waits_are_read_in_every_form() {
         ),
         (&[("retry-after", "-1")], None),
         (&[("retry-after", "+5")], None),
-        (&[("retry-after", "1.5")], None),
+        (&[("retry-after", "2.5")], Some(ms(2500))),
         (&[("retry-after", "5s")], None),
         (&[("retry-after", "")], None),
         (&[("retry-after", "1"), ("retry-after", "4")], Some(secs(4))),
@@ -183,6 +185,59 @@ async fn waits_are_read_in_every_form() {
             &[("x-ratelimit-remaining", "3"), ("x-ratelimit-reset", "12")],
             None,
         ),
+        (
+            &[
+                ("x-ratelimit-remaining", "0"),
+                ("x-ratelimit-reset", "1798761660500"),
+                NEW_YEAR,
+            ],
+            Some(ms(60_500)),
+        ),
+        (
+            &[
+                ("x-ratelimit-remaining", "0.0"),
+                ("x-ratelimit-reset", "1798761660.5"),
+                NEW_YEAR,
+            ],
+            Some(ms(60_500)),
+        ),
+        (
+            &[
+                NO_REQUESTS,
+                ("x-ratelimit-reset-requests", "120ms"),
+                ("x-ratelimit-reset-tokens", "9s"),
+            ],
+            Some(ms(120)),
+        ),
+        (
+            &[
+                NO_REQUESTS,
+                ("x-ratelimit-reset-requests", "1s"),
+                ("x-ratelimit-remaining-tokens", "0"),
+                ("x-ratelimit-reset-tokens", "6m0.5s"),
+            ],
+            Some(ms(360_500)),
+        ),
+        (
+            &[
+                NO_REQUESTS,
+                ("x-ratelimit-reset-requests", "6m0s"),
+                ("retry-after", "1"),
+            ],
+            Some(secs(1)),
+        ),
+        (&[NO_REQUESTS, ("x-ratelimit-reset-requests", "soon")], None),
+        (
+            &[
+                ("anthropic-ratelimit-input-tokens-remaining", "0"),
+                (
+                    "anthropic-ratelimit-input-tokens-reset",
+                    "2027-01-01T00:00:07Z",
+                ),
+                NEW_YEAR,
+            ],
+            Some(secs(7)),
+        ),
     ];
     for (headers, wait) in cases {
         assert_eq!(
@@ -203,6 +258,29 @@ async fn waits_are_read_in_every_form() {
             .retry_after(),
             None
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_or_a_403_with_a_wait_is_waited_out() {
+    let cases: [(u16, Headers); 2] = [
+        (
+            429,
+            &[
+                ("x-ratelimit-remaining-requests", "0"),
+                ("x-ratelimit-reset-requests", "2s"),
+            ],
+        ),
+        (403, &[("retry-after", "2")]),
+    ];
+    for (status, headers) in cases {
+        let start = Instant::now();
+        let report = outcome(Policy::default().attempts(2), "GET", status, headers).await;
+        assert_eq!(
+            (report.class(), report.attempts()),
+            (Some(Class::Throttled), 2)
+        );
+        assert!((secs(2)..=ms(2201)).contains(&start.elapsed()), "{status}");
     }
 }
 

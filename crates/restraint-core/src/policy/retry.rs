@@ -26,7 +26,8 @@ words! {
         AmzRetryAfter = "x-amz-retry-after",
         /// The IETF field, when it says that nothing is left.
         RateLimit = "ratelimit",
-        /// The time when an empty quota is renewed, as GitHub sends.
+        /// The time when an empty quota is renewed, as GitHub sends, or in OpenAI's or Anthropic's
+        /// headers for each of their limits.
         RateLimitReset = "x-ratelimit-reset",
         /// `true` or `false`, as OpenAI and restraint send.
         ShouldRetry = "x-should-retry",

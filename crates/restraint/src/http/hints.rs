@@ -15,7 +15,31 @@ use crate::policy::Hint;
 
 const SECONDS_A_YEAR: u64 = 31_556_952;
 /// A reset time above this is a date, and one below it a delay. Vendors send both.
-const EPOCH_2001: u64 = 1_000_000_000;
+const EPOCH_2001: Duration = Duration::from_secs(1_000_000_000);
+/// Where OpenAI and Anthropic say what is left of each of their limits, and when it is full again.
+const MODEL_LIMITS: [(&str, &str); 6] = [
+    (
+        "x-ratelimit-remaining-requests",
+        "x-ratelimit-reset-requests",
+    ),
+    ("x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"),
+    (
+        "anthropic-ratelimit-requests-remaining",
+        "anthropic-ratelimit-requests-reset",
+    ),
+    (
+        "anthropic-ratelimit-tokens-remaining",
+        "anthropic-ratelimit-tokens-reset",
+    ),
+    (
+        "anthropic-ratelimit-input-tokens-remaining",
+        "anthropic-ratelimit-input-tokens-reset",
+    ),
+    (
+        "anthropic-ratelimit-output-tokens-remaining",
+        "anthropic-ratelimit-output-tokens-reset",
+    ),
+];
 
 pub(crate) struct Hints<'a> {
     pub(crate) headers: &'a HeaderMap,
@@ -36,7 +60,7 @@ impl Hints<'_> {
         let longest = |hint, parse: &dyn Fn(&str) -> Option<Duration>| {
             self.lines(hint).filter_map(parse).max()
         };
-        longest(Hint::RetryAfterMs, &fractional_millis)
+        longest(Hint::RetryAfterMs, &|text| Some(seconds(text)? / 1000))
             .or_else(|| {
                 longest(Hint::AmzRetryAfter, &|text| {
                     digits(text.as_bytes()).map(Duration::from_millis)
@@ -51,18 +75,19 @@ impl Hints<'_> {
 
     /// The wait until a quota that the server says is used up is renewed.
     pub(crate) fn quota_renewal(&self) -> Option<Duration> {
-        self.rate_limit_field().or_else(|| {
-            if self.headers.get("x-ratelimit-remaining")? != "0" {
-                return None;
-            }
-            let reset = digits(self.lines(Hint::RateLimitReset).next()?.as_bytes())?;
-            let now = if reset > EPOCH_2001 {
-                since_epoch(self.server_time())
-            } else {
-                Duration::ZERO
-            };
-            Some(Duration::from_secs(reset).saturating_sub(now))
-        })
+        let resets = || {
+            let general = ("x-ratelimit-remaining", Hint::RateLimitReset.as_str());
+            let limits = MODEL_LIMITS.into_iter().chain([general]);
+            let waits = limits.filter_map(|(remaining, reset)| {
+                let text = |name| Some(self.headers.get(name)?.to_str().ok()?.trim());
+                seconds(text(remaining)?).filter(Duration::is_zero)?;
+                until_reset(text(reset)?, self.server_time())
+            });
+            waits
+                .max()
+                .filter(|_| !self.distrust.contains(&Hint::RateLimitReset))
+        };
+        self.rate_limit_field().or_else(resets)
     }
 
     /// The server's own word on whether to retry.
@@ -101,17 +126,40 @@ fn since_epoch(time: SystemTime) -> Duration {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-fn fractional_millis(text: &str) -> Option<Duration> {
+/// A number of seconds, whole or not.
+fn seconds(text: &str) -> Option<Duration> {
+    if let Some(whole) = digits(text.as_bytes()) {
+        return Some(Duration::from_secs(whole));
+    }
     let is_decimal = text
         .bytes()
         .all(|byte| byte.is_ascii_digit() || byte == b'.');
-    let millis: f64 = text.parse().ok().filter(|_| is_decimal)?;
-    Some(Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(Duration::MAX))
+    let seconds: f64 = text.parse().ok().filter(|_| is_decimal)?;
+    Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+/// A reset is a delay, such as `12` or `6m0s`, or a date: in RFC 3339, or since 1970 in seconds,
+/// milliseconds or a smaller unit.
+fn until_reset(text: &str, now: SystemTime) -> Option<Duration> {
+    let date = match seconds(text) {
+        Some(delay) if delay <= EPOCH_2001 => return Some(delay),
+        Some(mut date) => {
+            while date > EPOCH_2001 * 1000 {
+                date /= 1000;
+            }
+            date
+        }
+        None => match humantime::parse_rfc3339(text) {
+            Ok(date) => since_epoch(date),
+            Err(_) => return humantime::parse_duration(text).ok(),
+        },
+    };
+    Some(date.saturating_sub(since_epoch(now)))
 }
 
 fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
-    if let Some(seconds) = digits(text.as_bytes()) {
-        return Some(Duration::from_secs(seconds));
+    if let Some(wait) = seconds(text) {
+        return Some(wait);
     }
     let date =
         httpdate::parse_http_date(with_full_year(text, now).as_deref().unwrap_or(text)).ok()?;

@@ -23,11 +23,10 @@ fn classify_failure(head: &Parts, distrust: &[Hint], keyed: bool) -> Outcome {
         headers: &head.headers,
         distrust,
     };
-    let renewal = hints.quota_renewal();
-    let retry_after = hints.retry_after().or(renewal);
+    let retry_after = hints.retry_after().or_else(|| hints.quota_renewal());
     let mut outcome = match head.status.as_u16() {
         429 => Outcome::failure(Class::Throttled),
-        403 if renewal.is_some() => Outcome::failure(Class::Throttled),
+        403 if retry_after.is_some() => Outcome::failure(Class::Throttled),
         503 if retry_after.is_some() => Outcome {
             health: Health::Failed,
             ..Outcome::failure(Class::Throttled)
