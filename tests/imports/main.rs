@@ -32,7 +32,7 @@ const COMMAND: Layout = Layout {
         ],
         &["proxy/listen", "proxy/message"],
         &["proxy/telemetry"],
-        &["proxy/log"],
+        &["proxy/log", "proxy/loops"],
         &["proxy/upstream"],
         &["proxy/admin", "proxy/export"],
         &["proxy/routes"],

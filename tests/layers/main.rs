@@ -15,6 +15,7 @@ mod faults;
 mod headers;
 mod hedging;
 mod hints;
+mod model_api;
 mod observe;
 mod overload_guard;
 mod reload;

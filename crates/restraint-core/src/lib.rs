@@ -16,6 +16,8 @@ pub mod budget;
 mod keyed;
 pub mod kind;
 mod latency;
+#[cfg(feature = "llm")]
+pub mod llm;
 #[cfg(feature = "loops")]
 pub mod loops;
 mod mode;

@@ -84,6 +84,8 @@ mod shared_budget;
 pub mod sql;
 mod sync;
 mod telemetry;
+#[cfg(feature = "http")]
+mod unanswered;
 
 pub use context::{CallExt, Context, KeptPermit, spawn, spawn_blocking};
 pub use engine::Attempt;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use toml::{Table, Value};
 
 use super::worst_case::WorstCase;
-use crate::settings::{Route, Settings, variables};
+use crate::settings::{LoopsKey, Route, Settings, variables};
 
 /// The settings as a file that means the same, with every default spelt out and secrets hidden.
 pub(super) fn describe(settings: &Settings) -> String {
@@ -40,6 +40,8 @@ pub(super) fn describe(settings: &Settings) -> String {
     for dependency in &settings.dependencies {
         let mut keys = table(&dependency.transport);
         keys.extend(policy(&dependency.policy));
+        let loops = dependency.loops.as_ref().map(|loops| loops.keys.clone());
+        keys.extend(table(&LoopsKey { loops }));
         let name = &dependency.name;
         let is_bare = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let heading = if !name.is_empty() && name.chars().all(is_bare) {

@@ -1,9 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use restraint_core::loops::{
-    Budget, Fingerprinter, InvalidSetting, LoopPolicy, Pattern, Rule, Threshold,
+    InvalidSetting, LoopPolicy, Pattern, Rule, Threshold, transcript::Tuning,
 };
+
+const REFUSE_AFTER: u32 = 3;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -50,7 +52,9 @@ pub(crate) struct Args {
 
     /// Ignore a kind of text in their strings
     #[arg(long, value_name = "KIND", help_heading = SAMENESS)]
-    ignore_pattern: Vec<PatternName>,
+    #[arg(value_parser = PossibleValuesParser::new(Pattern::ALL.iter().map(|it| it.as_str()))
+        .try_map(|name| name.parse::<Pattern>()))]
+    ignore_pattern: Vec<Pattern>,
 
     /// Ignore what a regular expression matches in their strings
     #[arg(long, value_name = "REGEX", help_heading = SAMENESS)]
@@ -85,41 +89,22 @@ impl Args {
     }
 
     pub(super) fn policy(&self) -> Result<LoopPolicy, InvalidSetting> {
-        let chosen = self.ignoring(Fingerprinter::new().ignore_call_ids())?;
-        let results = if self.keep_noise {
-            chosen.clone()
-        } else {
-            self.ignoring(Fingerprinter::without_noise())?
+        let tuning = Tuning {
+            window: self.window,
+            thresholds: &self.threshold,
+            fields: &self.ignore_field,
+            patterns: &self.ignore_pattern,
+            regexes: &self.ignore_regex,
+            keep_noise: self.keep_noise,
         };
-        let mut policy = LoopPolicy::builder()
-            .unlimited(Budget::ALL)
-            .window(self.window)
-            .actions(chosen.clone())
-            .states(chosen)
-            .results(results);
+        let mut policy = tuning.builder()?;
         if let Some(turns) = self.turns {
             policy = policy.turns(turns);
         }
-        // A call in a transcript has been made, whatever the guard would have said to it.
-        if self.refuse_after.is_some() || self.failed_key.is_none() {
-            policy = policy.refuse_after_failures(self.refuse_after);
-        }
-        for &(rule, threshold) in &self.threshold {
-            policy = policy.threshold(rule, threshold);
+        if self.failed_key.is_some() {
+            policy = policy.refuse_after_failures(self.refuse_after.unwrap_or(REFUSE_AFTER));
         }
         policy.build()
-    }
-
-    fn ignoring(&self, base: Fingerprinter) -> Result<Fingerprinter, InvalidSetting> {
-        let patterns = self.ignore_pattern.iter().map(|&name| name.into());
-        let base = patterns.fold(base, Fingerprinter::ignore_pattern);
-        let base = self
-            .ignore_field
-            .iter()
-            .fold(base, Fingerprinter::ignore_field);
-        self.ignore_regex
-            .iter()
-            .try_fold(base, |base, regex| base.ignore_regex(regex))
     }
 }
 
@@ -140,29 +125,4 @@ fn threshold(text: &str) -> Result<(Rule, Threshold), String> {
         None => Threshold::warn_only(count(counts)?),
     };
     Ok((rule, threshold))
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum PatternName {
-    Timestamp,
-    Duration,
-    ProcessId,
-    RequestId,
-    Uuid,
-    Hex,
-    Number,
-}
-
-impl From<PatternName> for Pattern {
-    fn from(name: PatternName) -> Self {
-        match name {
-            PatternName::Timestamp => Self::Timestamp,
-            PatternName::Duration => Self::Duration,
-            PatternName::ProcessId => Self::ProcessId,
-            PatternName::RequestId => Self::RequestId,
-            PatternName::Uuid => Self::Uuid,
-            PatternName::Hex => Self::Hex,
-            PatternName::Number => Self::Number,
-        }
-    }
 }

@@ -69,6 +69,14 @@ impl<'a> Record<'a> {
                 messages: list,
             }]));
         }
+        let unwrap = |json: &&'a RawValue| wrapped(&serde_json::from_str(json.get()).ok()?);
+        let messages: Vec<_> = list.iter().filter_map(unwrap).flatten().collect();
+        if !messages.is_empty() {
+            return Some(Self::Conversations(vec![Conversation {
+                run: None,
+                messages,
+            }]));
+        }
         let conversation = |json: &'a RawValue| match serde_json::from_str(json.get()) {
             Ok(fields) => Conversation::of(&fields),
             Err(_) => Conversation::of_list(json, None),
@@ -80,28 +88,17 @@ impl<'a> Record<'a> {
     }
 
     fn of_transcript(json: &'a str, fields: &Fields<'a>) -> Option<Self> {
-        let text_of = |key: &str| fields.get(key).map(|value| value.get());
-        let is_message = |json: &&str| Reader::is_message(json);
-        let message = WRAPPER_KEYS
-            .into_iter()
-            .filter_map(text_of)
-            .find(is_message);
-        if let Some(message) = message.or(Some(json).filter(is_message)) {
-            // The agent wrote this in the user's name.
-            let is_meta = text_of("isMeta") == Some("true");
-            return Some(Self::Logged(
-                run_of(fields),
-                Some(message).filter(|_| !is_meta),
-            ));
+        if let Some(message) = wrapped(fields) {
+            return Some(Self::Logged(run_of(fields), message.map(RawValue::get)));
         }
-        if fields.contains_key("role") {
-            // Reading it will say what is wrong with it.
+        // If it has a role and is no message, reading it will say what is wrong with it.
+        if fields.contains_key("role") || Reader::is_message(json) {
             return Some(Self::Logged(run_of(fields), Some(json)));
         }
         if let Some(conversation) = Conversation::of(fields) {
             return Some(Self::Conversations(vec![conversation]));
         }
-        let kind = text_of("type")?.trim_matches('"');
+        let kind = fields.get("type")?.get().trim_matches('"');
         LOG_OPENINGS
             .contains(&kind)
             .then_some(Self::Logged(None, None))
@@ -120,6 +117,17 @@ impl<'a> Conversation<'a> {
         let messages: Vec<_> = serde_json::from_str(json.get()).ok()?;
         is_conversation(&messages).then_some(Self { run, messages })
     }
+}
+
+/// The message in a line of a coding agent's log. It is left out if the agent only wrote it in the
+/// user's name.
+fn wrapped<'a>(fields: &Fields<'a>) -> Option<Option<&'a RawValue>> {
+    let mut values = WRAPPER_KEYS
+        .into_iter()
+        .filter_map(|key| fields.get(key).copied());
+    let message = values.find(|value| Reader::is_message(value.get()))?;
+    let is_meta = fields.get("isMeta").is_some_and(|it| it.get() == "true");
+    Some((!is_meta).then_some(message))
 }
 
 fn is_conversation(list: &[&RawValue]) -> bool {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use restraint::BoxError;
+use restraint::{BoxError, Policy};
 
-use crate::settings::{self, AccessLog, Address, EventLog, Settings, UpstreamUrl};
+use crate::settings::{self, AccessLog, Address, EventLog, Loops, Settings, UpstreamUrl};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(
@@ -24,6 +24,17 @@ pub(crate) struct Args {
     /// Where to send requests, such as http://127.0.0.1:9000. Repeat it to balance over several
     #[arg(long, value_name = "URL", requires = "listen")]
     upstream: Vec<UpstreamUrl>,
+    /// Start from the settings for a kind of upstream
+    #[arg(
+        long,
+        value_name = "NAME",
+        ignore_case = true,
+        conflicts_with = "config"
+    )]
+    profile: Option<Profile>,
+    /// Stop agents that are stuck, by the conversations in their requests to a model
+    #[arg(long, conflicts_with = "config")]
+    loops: bool,
     /// A TOML file of listeners and dependencies
     #[arg(
         long,
@@ -46,6 +57,12 @@ pub(crate) struct Args {
     event_log: Option<EventLog>,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Profile {
+    /// OpenAI's, Anthropic's or Gemini's API
+    Llm,
+}
+
 impl Args {
     /// The file's settings or the defaults, with the flags laid over them.
     pub(super) fn settings(&self) -> Result<Settings, BoxError> {
@@ -54,6 +71,13 @@ impl Args {
             (None, Some(listen)) => Settings::simple(listen, self.upstream.clone())?,
             (None, None) => return Err("pass --config, or --listen and --upstream".into()),
         };
+        if let Some(Profile::Llm) = self.profile {
+            settings.dependencies[0].policy = Policy::llm();
+            settings.listeners[0].routes[0].policy = Policy::llm();
+        }
+        if self.loops {
+            settings.dependencies[0].loops = Some(Loops::with_defaults());
+        }
         if let Some(admin) = self.admin.clone() {
             settings.set_admin(admin)?;
         }

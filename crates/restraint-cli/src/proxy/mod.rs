@@ -15,6 +15,7 @@
 //! | [`message`] | Header rewriting, refusals and correlation ids. It has no sockets |
 //! | [`telemetry`] | What is recorded of each request and attempt |
 //! | [`log`] | Events and the access log |
+//! | [`loops`] | The loop guard before a model's API |
 //! | [`upstream`] | DNS, connections, and each dependency's layers |
 //! | [`export`] | Sending spans to a collector |
 //! | [`admin`] | The admin socket's pages and controls |
@@ -31,6 +32,7 @@ mod http2;
 mod io;
 mod listen;
 mod log;
+mod loops;
 mod message;
 mod routes;
 mod signals;

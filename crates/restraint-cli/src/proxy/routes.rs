@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use prometheus::Histogram;
 use restraint::http::ReplayMemory;
-use restraint::policy::BreakerKey;
+use restraint::policy::{BreakerKey, Mode};
 use restraint::{BoxError, CallOptions, ServerLayer};
 use tokio_rustls::TlsAcceptor;
 
 use super::admin::{self, Admin};
 use super::export;
 use super::files::{self, FileShare};
+use super::loops::LoopGuard;
 use super::message::correlation::Placement;
 use super::telemetry::{Recorder, Tracer};
 use super::upstream::{Backend, Clients};
@@ -71,6 +72,9 @@ pub(crate) struct Route {
     pub(crate) is_streaming: bool,
     /// It calls an API over TLS, which the way to the proxy does not concern.
     pub(crate) hides_plain_scheme: bool,
+    pub(crate) is_model_api: bool,
+    pub(crate) mode: Mode,
+    pub(crate) loops: Option<Arc<LoopGuard>>,
 }
 
 impl Plan {
@@ -97,6 +101,10 @@ impl Plan {
                 &limits,
                 &replay_memory,
             )?);
+        }
+        for (backend, dependency) in backends.iter_mut().zip(&settings.dependencies) {
+            let old_guard = old.and_then(|old| old.backend(&dependency.name)?.loops.as_deref());
+            backend.loops = LoopGuard::new(dependency, &settings.general, old_guard);
         }
         let tracer = settings.collector.as_ref().map(export::start).transpose()?;
         let files = share_files(&settings);
@@ -277,6 +285,9 @@ impl Route {
             is_trusted: route.policy.trusted,
             is_streaming: route.policy.streaming,
             hides_plain_scheme: false,
+            mode: route.policy.mode,
+            is_model_api: route.policy.model_api,
+            loops: backend.loops.clone(),
         }
     }
 }

@@ -8,6 +8,7 @@ use restraint_fleet::FleetBudget;
 
 use super::advice::closest_word;
 use super::document::{Document, Problem, Table, WHOLE_FILE, inherit, split_off};
+use super::loops::{Loops, LoopsKey};
 use super::matcher::Matcher;
 use super::model::{
     Collector, Dependency, General, Listener, ListenerKeys, Route, Secret, Settings, Transport,
@@ -182,7 +183,8 @@ impl<'a> Loader<'a> {
 
     fn add_dependency(&mut self, name: &str, mut table: Table<'a>) -> Result<(), Problem> {
         let own = split_off(&mut table, &TRANSPORT_KEYS);
-        let policy = self.policy(&table, &TRANSPORT_KEYS)?;
+        let loops = self.loops(split_off(&mut table, &["loops"]))?;
+        let policy = self.policy(&table, &[&TRANSPORT_KEYS[..], &["loops"]].concat())?;
         let mut transport: Transport = self.document.decode(own.clone(), &[])?;
         if transport.upstreams.is_empty() {
             let why = format!("{name:?} needs at least one, like [\"http://127.0.0.1:9000\"]");
@@ -210,12 +212,19 @@ impl<'a> Loader<'a> {
         let tls = ClientTls::load(&transport.upstreams, transport.tls.as_ref(), self.folder);
         self.dependencies.push(Dependency {
             name: name.to_owned(),
+            loops,
             tls: tls.map_err(|why| self.invalid(&own, "tls", why))?,
             transport,
             policy,
         });
         self.policies.push(table);
         Ok(())
+    }
+
+    fn loops(&self, table: Table<'a>) -> Result<Option<Loops>, Problem> {
+        let LoopsKey { loops } = self.document.decode(table.clone(), &[])?;
+        let checked = loops.map(Loops::new).transpose();
+        checked.map_err(|(key, why)| self.invalid(&table, &key, why))
     }
 
     fn policy(&self, table: &Table<'a>, siblings: &[&str]) -> Result<Policy, Problem> {

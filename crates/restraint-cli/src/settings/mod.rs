@@ -6,6 +6,7 @@ mod choice;
 mod document;
 mod health;
 mod load;
+mod loops;
 mod matcher;
 mod model;
 mod route_index;
@@ -25,6 +26,7 @@ pub(crate) use choice::{AccessLog, Direction, EventLog, Protocol};
 pub(crate) use document::Problem;
 pub(crate) use health::HealthCheck;
 pub(crate) use load::{OPTIONAL_TIMES, load};
+pub(crate) use loops::{Loops, LoopsKey, MAX_BODIES};
 pub(crate) use model::{
     Collector, Dependency, General, Limits, Listener, Route, Secret, Settings, TOKEN_VARIABLE,
     Transport,

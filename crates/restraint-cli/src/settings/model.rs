@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::address::{Address, UpstreamUrl};
 use super::choice::{AccessLog, Direction, EventLog, Protocol};
 use super::health::HealthCheck;
+use super::loops::Loops;
 use super::matcher::Matcher;
 use super::tls::{ClientTls, ClientTlsFiles, ServerTlsFiles};
 
@@ -38,7 +39,7 @@ pub(crate) struct General {
     pub(crate) access_log: AccessLog,
     pub(crate) event_log: EventLog,
     pub(crate) traces: Option<Traces>,
-    /// The store of durable runs that the admin page lists.
+    /// The store of durable runs that the admin page lists, and of what agents' runs have spent.
     pub(crate) runs: Option<String>,
     pub(crate) workers: Option<u16>,
     /// Reloads when the file, or one that it names, changes.
@@ -137,6 +138,7 @@ pub(crate) struct Dependency {
     pub(crate) name: String,
     pub(crate) transport: Transport,
     pub(crate) tls: Option<ClientTls>,
+    pub(crate) loops: Option<Loops>,
     pub(crate) policy: Policy,
 }
 
@@ -222,6 +224,7 @@ impl Dependency {
         };
         Ok(Self {
             name: name.to_owned(),
+            loops: None,
             tls: ClientTls::load(&transport.upstreams, transport.tls.as_ref(), folder)?,
             transport,
             policy: Policy::default(),

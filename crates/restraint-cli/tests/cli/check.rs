@@ -164,3 +164,54 @@ fn variables_are_expanded_and_a_token_is_never_printed() {
         assert!(exit == 1 && stderr.contains(part), "{stderr}");
     }
 }
+
+#[test]
+fn a_profile_and_a_loop_guard_are_spelt_out_and_read_back() {
+    let keys = "profile = 'llm'\nbudget = { burst = 7 }\n[dependency.stock.loops]\nmoney = 0.1\n\
+                prices.'m-4.1' = { input = 3, output = '0.15' }\nthresholds.cycle = false";
+    let (code, in_force, _) = check(&format!("{WISE}{keys}"), &[]);
+    for part in [
+        "model_api = true",
+        "ratio = 0.5, burst = 7",
+        "money = \"0.10\"",
+    ] {
+        assert!(code == 0 && in_force.contains(part), "{in_force}");
+    }
+    assert_eq!(check(&in_force, &[]).1, in_force);
+}
+
+#[test]
+fn a_mistake_in_a_loop_guard_is_named_with_its_line() {
+    let cases = [
+        ("loop = true", "did you mean `loops`?"),
+        ("profile = 'ai'", "expected one of `llm`"),
+        ("loops = { token = 5 }", "did you mean `tokens`?"),
+        ("loops = { turns = 0 }", "`loops.turns`: must be above zero"),
+        ("loops = { time = 30 }", "30 has no unit"),
+        (
+            "loops = { money = 5 }",
+            "`loops.money`: needs what a million tokens cost",
+        ),
+        ("loops = { money = '$5' }", "\"$5\" is not an amount"),
+        (
+            "loops = { prices.m = { input = 1 } }",
+            "missing key `output`",
+        ),
+        ("loops = { window = 2 }", "`loops.window`: 2 is not from 16"),
+        (
+            "loops = { thresholds.cycles = false }",
+            "\"cycles\" is not one of",
+        ),
+        (
+            "loops = { ignore_regexes = ['('] }",
+            "`loops.ignore_regexes`",
+        ),
+    ];
+    for (keys, problem) in cases {
+        let (code, _, error) = check(&format!("{WISE}{keys}"), &[]);
+        assert!(
+            code == 1 && error.contains("line 14") && error.contains(problem),
+            "{error}"
+        );
+    }
+}

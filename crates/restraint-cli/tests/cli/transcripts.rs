@@ -64,6 +64,7 @@ fn layouts(messages: &[Value]) -> Vec<String> {
         object.to_string(),
         format!("\u{feff}\n{object:#}\n\n"),
         lines(messages.to_vec()),
+        Value::from_iter(messages.iter().map(|it| json!({"message": it}))).to_string(),
         messages.iter().map(|it| format!("{it:#}\n")).collect(),
         log(
             "message",

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod admin;
+mod agents;
 mod blame;
 mod chains;
 mod command;
@@ -19,7 +20,9 @@ mod http2;
 mod kubernetes;
 mod lifecycle;
 mod limits;
+mod loops;
 mod messages;
+mod models;
 mod monitor;
 mod overload;
 mod relaying;
@@ -29,3 +32,4 @@ mod simulated;
 mod telemetry;
 mod tls;
 mod upstream;
+mod vendor;

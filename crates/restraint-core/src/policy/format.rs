@@ -175,19 +175,13 @@ pub(super) mod hedge {
 
 /// A table that can't be switched off.
 pub(super) mod table {
-    use super::{Deserialize, Deserializer, Serialize, Serializer};
+    use super::{Serialize, Serializer};
 
     pub(crate) fn serialize<T: Serialize, S: Serializer>(
         table: &T,
         to: S,
     ) -> Result<S::Ok, S::Error> {
         table.serialize(to)
-    }
-
-    pub(crate) fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<T, D::Error> {
-        T::deserialize(from)
     }
 }
 

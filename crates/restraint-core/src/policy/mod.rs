@@ -14,6 +14,7 @@ mod budget;
 pub mod format;
 mod invalid;
 mod overlay;
+mod profile;
 mod retry;
 mod table;
 
@@ -30,6 +31,7 @@ pub use retry::{Backoff, Hedge, Hint, Ownership, PacingPolicy};
 
 settings! {
     /// How calls to one dependency are timed, retried and limited.
+    #[cfg_attr(feature = "serde", serde(from = "overlay::Written"))]
     pub struct Policy {
         /// Whether the rest is acted on, or only counted.
         mode: Mode = Mode::Enforce,
@@ -74,6 +76,10 @@ settings! {
         /// Says that this dependency resets an HTTP/2 stream with `REFUSED_STREAM` only if it has
         /// not processed the request. Off by default, since HAProxy also does so after forwarding one.
         trust_refused_streams: bool = false,
+        /// Says that the dependency is OpenAI's, Anthropic's or Gemini's API, so that its HTTP
+        /// requests, errors and streams are read for what may be retried. [`llm`](Self::llm) turns
+        /// it on. Off by default.
+        model_api: bool = false,
         /// Response headers whose advice is ignored.
         distrust: Vec<Hint> = Vec::new() => into,
         /// Bytes of one request body that are kept for a retry. 64 KiB by default.

@@ -15,13 +15,13 @@ macro_rules! settings {
             )+
         }
     ) => {
-        $(#[$meta])*
         #[derive(Clone, PartialEq)]
         #[cfg_attr(
             feature = "serde",
             derive(serde::Serialize, serde::Deserialize),
             serde(default, deny_unknown_fields)
         )]
+        $(#[$meta])*
         #[non_exhaustive]
         pub struct $name {
             $(
@@ -46,6 +46,9 @@ macro_rules! settings {
         }
 
         impl crate::policy::table::Table for $name {
+            #[cfg(feature = "serde")]
+            const KEYS: &[&str] = &[$(stringify!($field)),+];
+
             fn follow(&mut self, before: &Self, after: &Self) {
                 $(settings!(@follow self.$field, before.$field, after.$field $(, $format)?);)+
             }
@@ -60,7 +63,7 @@ macro_rules! settings {
                         let edit = settings!(@read map, $type $(, $format)?);
                         Ok(Box::new(move |table| edit(&mut table.$field)))
                     })+
-                    _ => Err(serde::de::Error::unknown_field(key, &[$(stringify!($field)),+])),
+                    _ => Err(serde::de::Error::unknown_field(key, Self::KEYS)),
                 }
             }
         }

@@ -1,9 +1,12 @@
 //! Changing a table of settings key by key. `settings!` implements [`Table`] for each.
 
 #[cfg(feature = "serde")]
-pub(super) use written::{Edit, Edits, assign, read_switch};
+pub(super) use written::{Edit, Edits, Key, assign, read_switch};
 
 pub(super) trait Table: Clone + Default + PartialEq + 'static {
+    #[cfg(feature = "serde")]
+    const KEYS: &[&str];
+
     /// Takes the value in `after` for each key that still has the one in `before`.
     fn follow(&mut self, before: &Self, after: &Self);
 
@@ -32,7 +35,7 @@ pub(super) fn follow_switch<T: Table>(own: &mut Option<T>, before: &Option<T>, a
 mod written {
     use std::fmt;
 
-    use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+    use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 
     use super::Table;
     use crate::policy::format;
@@ -63,10 +66,23 @@ mod written {
         }
 
         fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-            while let Some(key) = map.next_key::<String>()? {
-                self.0.push(T::read_key(&key, &mut map)?);
+            while let Some(key) = map.next_key_seed(Key(T::KEYS))? {
+                self.0.push(T::read_key(key, &mut map)?);
             }
             Ok(self)
+        }
+    }
+
+    /// Reads one of these keys. Any other fails as it is read, so that the error has its place.
+    pub(crate) struct Key(pub(crate) &'static [&'static str]);
+
+    impl<'de> DeserializeSeed<'de> for Key {
+        type Value = &'static str;
+
+        fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<&'static str, D::Error> {
+            let key = String::deserialize(from)?;
+            let known = self.0.iter().copied().find(|known| *known == key);
+            known.ok_or_else(|| D::Error::unknown_field(&key, self.0))
         }
     }
 

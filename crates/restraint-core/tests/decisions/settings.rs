@@ -98,3 +98,19 @@ fn debug_hides_the_fleets_password() {
         "{shown}"
     );
 }
+
+#[test]
+fn other_keys_are_laid_over_a_profile() {
+    let read = |text: &str| toml::from_str::<Policy>(text);
+    assert_eq!(read("profile = 'LLM'").unwrap(), Policy::llm());
+    // A key that is written keeps its value, even if that is the usual default.
+    let policy = read("max_wait = '30s'\nprofile = 'llm'\nbudget = { burst = 7 }").unwrap();
+    let budget = policy.budget.as_ref().unwrap();
+    assert_eq!(
+        (policy.max_wait.as_secs(), budget.burst, budget.ratio),
+        (30, 7, 0.5)
+    );
+    assert_eq!(read(&toml::to_string(&policy).unwrap()).unwrap(), policy);
+    let error = read("profile = 'ai'").unwrap_err().to_string();
+    assert!(error.contains("expected one of `llm`"), "{error}");
+}

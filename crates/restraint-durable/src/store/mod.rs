@@ -3,6 +3,7 @@
 mod buckets;
 mod damage;
 mod listing;
+mod notes;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod queue;

@@ -120,6 +120,9 @@ pub(crate) trait Exchange: HasKind {
 
     fn judge(&self, engine: &Engine, response: &Self::Response) -> Outcome;
 
+    /// Adds what only the request can tell to the `failure` of attempt number `sent`.
+    fn amend(&self, _policy: &Policy, _sent: u32, _failure: &mut Outcome) {}
+
     /// What the protocol can tell from a transport error.
     fn judge_error(&self, _error: &(dyn StdError + 'static)) -> Option<Outcome> {
         None

@@ -161,6 +161,9 @@ pub(crate) struct Engine {
     pub(crate) replay_memory: ReplayMemory,
     #[cfg(feature = "http")]
     pub(crate) attempt_hooks: Vec<AttemptHook>,
+    /// Kept only for calls to a model's API.
+    #[cfg(feature = "http")]
+    pub(crate) unanswered: Arc<crate::unanswered::Unanswered>,
     /// Kept even while the budget is off, for engines that are built from this one.
     pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
     seed: Option<u64>,
@@ -210,6 +213,8 @@ impl Engine {
             replay_memory,
             #[cfg(feature = "http")]
             attempt_hooks: config.attempt_hooks,
+            #[cfg(feature = "http")]
+            unanswered: previous.map_or_else(Arc::default, |it| Arc::clone(&it.unanswered)),
             shared_budget: config.shared_budget,
             seed: config.seed,
             jitter: Mutex::new(SmallRng::seed_from_u64(seed)),

@@ -19,6 +19,7 @@ use tracing::Span;
 use super::body::Reply;
 use super::claim;
 use super::hints::Hints;
+use super::llm::{self, ModelCall, Screen};
 use super::outgoing::Outgoing;
 use super::report_header::ReportHeader;
 use super::transport::{self, Redirected};
@@ -157,7 +158,7 @@ impl<S, K> Client<S, K> {
     {
         nesting::note_layer_called();
         let engine = self.engine.current();
-        let request = Outgoing::new::<K, In>(request, &engine);
+        let mut request = Outgoing::new::<K, In>(request, &engine);
         let keyed = engine.policy.idempotency_keys
             && request
                 .head
@@ -166,6 +167,10 @@ impl<S, K> Client<S, K> {
                 .is_some_and(|key| !key.is_empty());
         let exchange = HttpExchange {
             service: self.inner.clone(),
+            model_call: engine
+                .policy
+                .model_api
+                .then(|| ModelCall::prepare(&mut request, &engine)),
             request,
             keyed,
             stages: PhantomData,
@@ -216,7 +221,7 @@ pin_project! {
     #[must_use = "futures do nothing unless awaited"]
     pub struct ClientFuture<S, K, F, B> {
         #[pin]
-        call: Call<HttpExchange<S, K>, ReplyFuture<F>, Reply<B>, K>,
+        call: Call<HttpExchange<S, K>, ReplyFuture<F, B>, Reply<B>, K>,
     }
 }
 
@@ -240,13 +245,14 @@ opaque_debug!(ClientFuture<S, K, F, B>);
 
 pin_project! {
     /// Turns a response into a [`Reply`].
-    pub(crate) struct ReplyFuture<F> {
+    pub(crate) struct ReplyFuture<F, B> {
         #[pin]
-        pub(crate) future: F,
+        future: F,
+        screen: Option<Box<Screen<B>>>,
     }
 }
 
-impl<F, B, E> Future for ReplyFuture<F>
+impl<F, B, E> Future for ReplyFuture<F, B>
 where
     F: Future<Output = Result<Response<B>, E>>,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
@@ -255,8 +261,11 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project()
-            .future
+        let this = self.project();
+        if let Some(screen) = this.screen {
+            return screen.poll(this.future, cx);
+        }
+        this.future
             .poll(cx)
             .map_ok(|response| Reply::new(response, cx))
     }
@@ -266,6 +275,7 @@ struct HttpExchange<S, K> {
     service: S,
     request: Outgoing,
     keyed: bool,
+    model_call: Option<ModelCall>,
     stages: PhantomData<fn() -> K>,
 }
 
@@ -293,7 +303,7 @@ where
 {
     type Response = Reply<B>;
     type Error = S::Error;
-    type Future = ReplyFuture<S::Future>;
+    type Future = ReplyFuture<S::Future, B>;
 
     fn context(&mut self) -> Option<crate::Context> {
         self.request.take_context()
@@ -339,6 +349,9 @@ where
 
     fn send(&mut self, dispatch: &Dispatch<'_>) -> Self::Future {
         ReplyFuture {
+            screen: self
+                .model_call
+                .and_then(|call| call.screen(dispatch.engine)),
             future: self.service.call(self.request.next::<K>(dispatch)),
         }
     }
@@ -379,7 +392,10 @@ where
                     ..verdict.into()
                 }
             }
-            (None, None) => status::classify(head, &policy.distrust, self.keyed),
+            (None, None) => match self.model_call {
+                Some(call) => call.judge(head, policy, self.keyed),
+                None => status::classify(head, &policy.distrust, self.keyed),
+            },
         };
         if outcome.class.is_some() && policy.no_effect_statuses.contains(&head.status.as_u16()) {
             outcome.effect = Effect::None;
@@ -391,6 +407,12 @@ where
             outcome.effect = Effect::Unknown;
         }
         outcome
+    }
+
+    fn amend(&self, policy: &Policy, sent: u32, failure: &mut Outcome) {
+        if let Some(call) = self.model_call {
+            call.amend(&self.request, policy, sent, failure);
+        }
     }
 
     fn judge_error(&self, error: &(dyn StdError + 'static)) -> Option<Outcome> {
@@ -420,6 +442,7 @@ where
 
     fn attach(reply: &mut Reply<B>, guard: BodyGuard) {
         reply.body.attach(guard);
+        llm::watch(reply);
     }
 
     fn annotate(&mut self, reply: &mut Reply<B>, report: Report) {

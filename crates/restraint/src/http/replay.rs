@@ -155,6 +155,20 @@ impl Upload {
         })
     }
 
+    /// As much of the body as any attempt has read, if it has all been kept.
+    pub(crate) fn sent_so_far(&self) -> Option<Bytes> {
+        let Some(source) = self.source.as_deref().map(lock) else {
+            return Some(self.whole.clone());
+        };
+        (source.kept.len() == source.pulled).then(|| {
+            let mut body = Vec::new();
+            while let Some(part) = source.kept.read(body.len() as u64) {
+                body.extend_from_slice(&part);
+            }
+            body.into()
+        })
+    }
+
     /// Whether the caller has produced all of the body, as it has if that is in memory.
     pub(crate) fn has_arrived(&self) -> bool {
         let Some(mut source) = self.source.as_deref().map(lock) else {

@@ -35,6 +35,7 @@ fn encode(admin: &Admin) -> Result<String> {
     for backend in admin.backends.iter() {
         scrape.add_dependency(backend)?;
         scrape.add_upstreams(backend)?;
+        scrape.add_loops(backend)?;
     }
     for route in RouteStats::all() {
         scrape.add_route(&route)?;
@@ -189,6 +190,63 @@ impl Scrape {
                     )?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn add_loops(&self, backend: &Backend) -> Result<()> {
+        let Some(counts) = backend.loops.as_ref().map(|guard| guard.counts()) else {
+            return Ok(());
+        };
+        let dependency = ("dependency", backend.name.as_str());
+        for (name, help, by_rule) in [
+            (
+                "loop_stops_total",
+                "Requests that the loop guard stopped",
+                &counts.stops,
+            ),
+            (
+                "loop_warnings_total",
+                "Responses with a loop warning",
+                &counts.warnings,
+            ),
+        ] {
+            for (rule, count) in by_rule {
+                self.counter(name, help, &[dependency, ("rule", rule)], *count)?;
+            }
+        }
+        for (reason, count) in counts.unjudged {
+            let help = "Requests that were passed on with their conversation unjudged";
+            self.counter(
+                "loop_unjudged_total",
+                help,
+                &[dependency, ("reason", reason)],
+                count,
+            )?;
+        }
+        for (name, help, count) in [
+            (
+                "loop_judged_total",
+                "Conversations that were judged",
+                counts.judged,
+            ),
+            (
+                "loop_estimated_total",
+                "Replies that gave no usage",
+                counts.estimated,
+            ),
+            (
+                "loop_forgotten_runs_total",
+                "Runs that made room for others",
+                counts.forgotten_runs,
+            ),
+            (
+                "loop_store_errors_total",
+                "Costs that could not be stored",
+                counts.store_errors,
+            ),
+        ] {
+            self.counter(name, help, &[dependency], count)?;
         }
         Ok(())
     }

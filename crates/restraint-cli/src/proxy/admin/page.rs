@@ -9,6 +9,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/controls.js"),
     include_str!("page/dependencies.js"),
     include_str!("page/incidents.js"),
+    include_str!("page/loops.js"),
     include_str!("page/runs.js"),
     include_str!("page/main.js"),
 );

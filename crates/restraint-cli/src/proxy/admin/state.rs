@@ -93,6 +93,7 @@ fn describe_dependency(backend: &Backend) -> Value {
             "throttled_callers": snapshot.throttled_callers,
             "gap_ms": snapshot.pacing_gap.as_secs_f64() * 1e3,
         })),
+        "loops": backend.loops.as_ref().map(|guard| guard.counts()),
         "upstreams": upstreams,
     })
 }

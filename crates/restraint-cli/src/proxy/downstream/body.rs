@@ -13,6 +13,7 @@ use tokio::time::Sleep;
 
 use super::request::ActiveRequest;
 use crate::proxy::http2::ReceivedBody;
+use crate::proxy::loops::{Bill, ReadAhead};
 use crate::proxy::message::invitation::Uninvited;
 use crate::proxy::message::refusal::Refusal;
 use crate::proxy::upstream::UpstreamBody;
@@ -37,6 +38,7 @@ pub(super) struct ClientRequestBody {
     uninvited: Option<Box<Uninvited>>,
     stall_timeout: Option<Duration>,
     timer: Option<Pin<Box<Sleep>>>,
+    read_ahead: ReadAhead,
 }
 
 impl ClientRequestBody {
@@ -50,7 +52,12 @@ impl ClientRequestBody {
             uninvited,
             stall_timeout,
             timer: None,
+            read_ahead: ReadAhead::new(),
         }
+    }
+
+    pub(super) fn put_back(&mut self, frames: ReadAhead) {
+        self.read_ahead = frames;
     }
 }
 
@@ -59,6 +66,9 @@ impl Body for ClientRequestBody {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+        if let Some(frame) = self.read_ahead.pop_front() {
+            return Poll::Ready(Some(frame));
+        }
         if let Some(uninvited) = &mut self.uninvited {
             let invited = ready!(uninvited.poll(cx));
             self.uninvited = None;
@@ -80,11 +90,18 @@ impl Body for ClientRequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.read_ahead.is_empty() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        let frames = self.read_ahead.iter().flatten();
+        let ahead: usize = frames.filter_map(Frame::data_ref).map(Bytes::len).sum();
+        let mut size = self.body.size_hint();
+        if let Some(upper) = size.upper() {
+            size.set_upper(upper.saturating_add(ahead as u64));
+        }
+        size.set_lower(size.lower().saturating_add(ahead as u64));
+        size
     }
 }
 
@@ -99,7 +116,11 @@ impl Body for ClientResponseBody {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
-        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        let Self { body, request } = &mut *self;
+        let polled = match request.pass.as_mut().and_then(|pass| pass.bill.as_mut()) {
+            Some(bill) => bill.poll_frame(body, cx),
+            None => Pin::new(body).poll_frame(cx),
+        };
         if let Some(entry) = &mut self.request.access_entry {
             match &polled {
                 Poll::Ready(Some(Ok(frame))) => {
@@ -122,7 +143,12 @@ impl Body for ClientResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        let bill = self
+            .request
+            .pass
+            .as_ref()
+            .and_then(|pass| pass.bill.as_ref());
+        self.body.is_end_stream() && !bill.is_some_and(Bill::holds_a_frame)
     }
 
     fn size_hint(&self) -> SizeHint {

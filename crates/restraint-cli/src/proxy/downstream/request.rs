@@ -7,6 +7,7 @@ use http::{Response, Version};
 
 use super::state::ClientConnection;
 use crate::proxy::log::AccessEntry;
+use crate::proxy::loops::Pass;
 use crate::proxy::message::correlation::Registration;
 use crate::proxy::message::invitation::Invitation;
 use crate::proxy::telemetry::{RequestRecord, Scope};
@@ -21,6 +22,8 @@ pub(super) struct ActiveRequest {
     pub(super) registration: Option<Arc<Registration>>,
     /// Keeps a body that was never invited from failing while a refusal is still being relayed.
     pub(super) invitation: Option<Invitation>,
+    /// Present for a request that asks a model to generate.
+    pub(super) pass: Option<Box<Pass>>,
     is_inbound: bool,
 }
 
@@ -35,6 +38,7 @@ impl ActiveRequest {
             record: None,
             registration: None,
             invitation: None,
+            pass: None,
             is_inbound: false,
         }
     }

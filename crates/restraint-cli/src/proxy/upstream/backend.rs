@@ -10,6 +10,7 @@ use restraint_fleet::FleetBudget;
 use super::destination::Destination;
 use super::origin::Origin;
 use super::roster::{Balanced, GrpcClient, GrpcMember, HttpMember, Roster};
+use crate::proxy::loops::LoopGuard;
 use crate::proxy::telemetry::duration_histogram;
 use crate::settings::{self, Limits};
 
@@ -17,6 +18,7 @@ pub(crate) struct Backend {
     pub(crate) name: String,
     /// How long requests waited for their response to begin.
     pub(crate) call_durations: Histogram,
+    pub(crate) loops: Option<Arc<LoopGuard>>,
     /// The stack under the dependency's own policy.
     pub(crate) base: PolicyStack,
     /// One for each route whose policy differs, by a key that finds it again after a reload.
@@ -69,6 +71,7 @@ impl Backend {
         Ok(Self {
             name: name.clone(),
             call_durations,
+            loops: None,
             base,
             route_stacks: Vec::new(),
             replay_memory: replay_memory.clone(),

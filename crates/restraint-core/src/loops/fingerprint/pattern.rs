@@ -3,25 +3,26 @@
 
 use std::ops::Range;
 
-/// A kind of text that changes without meaning anything. Each matches from the start of a word.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Pattern {
-    /// `2031-04-05T06:07:08.9Z`, `2031-04-05 06:07` or `06:07:08`. A date alone is kept.
-    Timestamp,
-    /// `123e4567-e89b-12d3-a456-426614174000`.
-    Uuid,
-    /// `0x7ffd5c3a`, or a word of eight or more hexadecimal digits.
-    Hex,
-    /// `12ms`, `0.31 s`, `3 minutes` or `1m 30s`.
-    Duration,
-    /// The number in `pid 4242`, `PID=4242`, `process 4242` or `process id: 4242`.
-    ProcessId,
-    /// Any number, for counters.
-    Number,
-    /// The id in `Chunk ID: 9f3a1c` or `request_id=req_81c2f0`, and likewise that of a trace, a span
-    /// or a correlation. It is kept if it is all that the text says.
-    RequestId,
+words! {
+    /// A kind of text that changes without meaning anything. Each matches from the start of a word.
+    #[derive(PartialOrd, Ord)]
+    pub enum Pattern {
+        /// `2031-04-05T06:07:08.9Z`, `2031-04-05 06:07` or `06:07:08`. A date alone is kept.
+        Timestamp = "timestamp",
+        /// `123e4567-e89b-12d3-a456-426614174000`.
+        Uuid = "uuid",
+        /// `0x7ffd5c3a`, or a word of eight or more hexadecimal digits.
+        Hex = "hex",
+        /// `12ms`, `0.31 s`, `3 minutes` or `1m 30s`.
+        Duration = "duration",
+        /// The number in `pid 4242`, `PID=4242`, `process 4242` or `process id: 4242`.
+        ProcessId = "process-id",
+        /// Any number, for counters.
+        Number = "number",
+        /// The id in `Chunk ID: 9f3a1c` or `request_id=req_81c2f0`, and likewise that of a trace, a span
+        /// or a correlation. It is kept if it is all that the text says.
+        RequestId = "request-id",
+    }
 }
 
 /// The first match at or after `from`. It begins and ends on a character boundary.

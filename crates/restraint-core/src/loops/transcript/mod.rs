@@ -9,8 +9,10 @@ mod event;
 mod item;
 mod reader;
 mod replay;
+mod tuning;
 
 pub use conversation::{Conversation, Judgement};
 pub use event::{Answer, Call, Event};
 pub use reader::Reader;
 pub use replay::Replay;
+pub use tuning::Tuning;

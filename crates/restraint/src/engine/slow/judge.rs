@@ -95,6 +95,10 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
                 outcome.blame = Blame::Elsewhere;
             }
             attempt.permits.blame(outcome.blame);
+            if K::RETRY {
+                let sent = self.call.ledger.sent();
+                self.exchange.amend(&self.engine.policy, sent, outcome);
+            }
         }
         if K::RETRY && attempt.frame.context.flags.owner == Owner::ThisWithReplica {
             self.call.ledger.note_replica();

@@ -15,6 +15,7 @@ use http::Response;
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http_body::{Body, Frame, SizeHint};
+use restraint_core::Outcome;
 
 use super::transport::is_callers_doing;
 use crate::BoxError;
@@ -22,6 +23,9 @@ use crate::context::ambient;
 use crate::engine::BodyGuard;
 
 type Polled = Option<Result<Frame<Bytes>, BoxError>>;
+
+/// Is shown each part of a body, and whether it is the last. It says if they tell of a failure.
+pub(crate) type Watcher = Box<dyn FnMut(&[u8], bool) -> Option<Outcome> + Send + Sync>;
 
 /// The body of a response that has come through a client or server layer.
 ///
@@ -41,6 +45,7 @@ struct GuardState {
     guard: BodyGuard,
     /// Present in a server's response.
     held_error: Option<HeldError>,
+    watcher: Option<Watcher>,
     #[cfg(feature = "grpc")]
     ending: Option<Box<dyn Ending>>,
 }
@@ -105,10 +110,24 @@ impl<B> ResponseBody<B> {
         self.set_guard(guard, Some(HeldError::default()));
     }
 
+    /// Has `watcher` follow a guarded body of which at most one part has been read ahead.
+    pub(crate) fn watch(&mut self, mut watcher: Watcher) {
+        if let Some(guarded) = &mut self.guard {
+            watcher(&self.first, false);
+            guarded.watcher = Some(watcher);
+        }
+    }
+
+    /// Puts back what was read of a body that has no guard yet: its data, and the frame after that.
+    pub(crate) fn put_back(&mut self, data: Bytes, next: Polled) {
+        (self.first, self.second) = (data, next.map(Box::new));
+    }
+
     fn set_guard(&mut self, guard: BodyGuard, held_error: Option<HeldError>) {
         self.guard = Some(Box::new(GuardState {
             guard,
             held_error,
+            watcher: None,
             #[cfg(feature = "grpc")]
             ending: None,
         }));
@@ -118,7 +137,7 @@ impl<B> ResponseBody<B> {
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
     /// Takes up to two frames that are ready now, and never waits for one.
     #[inline]
-    fn read_ahead(&mut self, cx: &mut Context<'_>) {
+    pub(crate) fn read_ahead(&mut self, cx: &mut Context<'_>) {
         while self.rest.is_some()
             && self.second.is_none()
             && let Poll::Ready(Some(frame)) = self.poll_rest(cx)
@@ -165,6 +184,14 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseBody<B> {
             // A handler's stream may make calls of its own, which belong to the same request.
             None => ambient::Frame::detached(guard.context().clone()).enter(|| self.poll_rest(cx)),
         };
+        if let Some(watcher) = &mut guarded.watcher
+            && let Poll::Ready(frame @ (None | Some(Ok(_)))) = &polled
+        {
+            let data = frame.iter().flatten().find_map(Frame::data_ref);
+            if let Some(failure) = watcher(data.map_or(&[], |it| it), self.rest.is_none()) {
+                guard.fail(&failure);
+            }
+        }
         #[cfg(feature = "grpc")]
         if guarded.ending.is_some() {
             return self.poll_with_ending(guarded, polled, cx);

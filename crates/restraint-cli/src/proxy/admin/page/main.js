@@ -37,6 +37,7 @@ async function refresh() {
   byId("runs").hidden = !view.runs;
   drawIncidents();
   drawDependencies();
+  drawStoppedRuns();
   drawEarlier();
 }
 

@@ -3,6 +3,7 @@
 
 mod call;
 mod finish;
+mod model;
 mod route;
 
 use std::convert::Infallible;
@@ -53,11 +54,20 @@ async fn forward(
     // A stream may rightly be silent for any time.
     let is_stream = is_grpc || routed.route.is_streaming;
     let stall_timeout = (!is_stream).then_some(limits.stall_timeout);
-    let request = request.map(|body| ClientRequestBody::new(body, routed.uninvited, stall_timeout));
+    let mut request =
+        request.map(|body| ClientRequestBody::new(body, routed.uninvited, stall_timeout));
+    if (routed.route.is_model_api || routed.route.loops.is_some())
+        && let Some(stop) = Box::pin(model::admit(routed.route, &mut request, active)).await
+    {
+        return stop;
+    }
 
     let calling = pin!(call::call(&listener.server, routed.route, request, is_grpc));
     let (mut response, failure) = Scope::around(scope, calling).await;
     finish::explain(&mut response, failure, is_grpc, active);
+    if let Some(pass) = &mut active.pass {
+        model::annotate(routed.route, pass, &mut response);
+    }
     if let Some(upgrade) = routed.upgrade {
         finish::keep_upgrade_if_agreed(upgrade, &mut response, active);
     }

@@ -1,0 +1,90 @@
+//! Calls to a model's API, under a policy with `model_api`.
+//!
+//! The status alone misleads there. A POST that generates is safe to repeat, a 429 may mean that
+//! the money is gone, and a 200 may turn into an error. So a [`Screen`] reads the start of such a
+//! response within its attempt, and leaves a diagnosis for the judge.
+
+mod judge;
+mod screen;
+
+use std::sync::Arc;
+
+use http::Method;
+use http::header::{ACCEPT_ENCODING, HeaderValue};
+use http::response::Parts;
+use restraint_core::Outcome;
+use restraint_core::llm::{Api, Prompt};
+pub(crate) use screen::{Screen, watch};
+
+use super::fields::digits;
+use super::outgoing::Outgoing;
+use crate::engine::Engine;
+use crate::{Policy, Stop};
+
+/// The header in which OpenAI's and Anthropic's SDKs count their own retries.
+const SDK_RETRIES: &str = "x-stainless-retry-count";
+
+/// What the head of a request says about it.
+#[derive(Clone, Copy)]
+pub(crate) struct ModelCall {
+    generates: bool,
+    sdk_retries: u8,
+}
+
+impl ModelCall {
+    /// Also asks for a response that is not compressed, since it may have to be read.
+    #[cold]
+    pub(crate) fn prepare(request: &mut Outgoing, engine: &Engine) -> Self {
+        let head = &mut request.head;
+        let generates =
+            head.method == Method::POST && Api::generating_at(head.uri.path()).is_some();
+        if generates && !engine.is_observing() {
+            let identity = HeaderValue::from_static("identity");
+            head.headers.insert(ACCEPT_ENCODING, identity);
+        }
+        let count = head.headers.get(SDK_RETRIES);
+        let sdk_retries = count.and_then(|count| digits(count.as_bytes()));
+        Self {
+            generates,
+            sdk_retries: sdk_retries.unwrap_or(0).try_into().unwrap_or(u8::MAX),
+        }
+    }
+
+    /// A call that is only observed has none, since nothing of its response may be held back.
+    #[cold]
+    pub(crate) fn screen<B>(self, engine: &Engine) -> Option<Box<Screen<B>>> {
+        let place = || {
+            self.generates
+                .then(|| Arc::clone(&engine.unanswered).join())
+        };
+        (!engine.is_observing()).then(|| Box::new(Screen::new(place())))
+    }
+
+    #[cold]
+    pub(crate) fn judge(self, head: &Parts, policy: &Policy, keyed: bool) -> Outcome {
+        judge::outcome(head, &policy.distrust, keyed, self.generates)
+    }
+
+    /// Says of the `failure` of attempt number `sent` whether another is safe, and whether the SDK
+    /// has used up the rest. The prompt is read only now, so a success never pays for that.
+    pub(crate) fn amend(
+        self,
+        request: &Outgoing,
+        policy: &Policy,
+        sent: u32,
+        failure: &mut Outcome,
+    ) {
+        let options = request.options.as_deref();
+        if !self.generates || options.is_some_and(|options| options.repeatable == Some(false)) {
+            return;
+        }
+        let body = request.upload.sent_so_far();
+        let is_safe = body.is_some_and(|body| Prompt::of(&body) != Prompt::Stateful);
+        failure.safe_to_repeat |= is_safe;
+        let is_spent = sent.saturating_add(self.sdk_retries.into()) >= policy.attempts;
+        if is_safe && is_spent && self.sdk_retries > 0 && !failure.is_final {
+            failure.is_final = true;
+            failure.stop = Some(Stop::Exhausted);
+        }
+    }
+}
