@@ -288,7 +288,6 @@ async fn a_request_of_fifty_flaky_calls_succeeds_with_the_settings_that_the_manu
                 .await;
             served += u32::from(results.iter().all(Result::is_ok));
         }
-        println!("{served} of 40 requests were served");
         assert!(expected.contains(&served), "{served}");
     }
 }

@@ -20,10 +20,12 @@ mod observe;
 mod overload_guard;
 mod reload;
 mod retry;
+mod routes;
 mod server;
 mod telemetry;
 mod timeouts;
 mod verdicts;
+mod wiring;
 mod work;
 
 use std::future::{pending, ready};

@@ -250,8 +250,8 @@ async fn a_grpc_status_comes_back_as_it_was_sent() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn imagined_retries_spend_nothing_that_real_ones_need() {
-    let stock = Dependency::builder("stock").breaker(None).build().unwrap();
+async fn an_observed_route_spends_nothing_that_its_dependency_needs() {
+    let stock = Dependency::builder("stock").build().unwrap();
     let route = stock.to_builder().mode(Mode::Observe).build().unwrap();
     let down = |_| ready(Err::<(), _>(Error::new(Class::Transient, "down")));
     let request = async {

@@ -208,3 +208,30 @@ async fn reloads_that_race_with_calls_never_exceed_the_higher_limit() {
     }
     assert!(running.peak() <= 50, "{}", running.peak());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_reaches_the_methods_of_a_grpc_service_config() {
+    let stock = Dependency::builder("stock")
+        .repeatable(true)
+        .build()
+        .unwrap();
+    let calls = Counter::default();
+    let counted = calls.clone();
+    let channel = tower::service_fn(move |request: Request<tonic::body::Body>| {
+        assert!(request.headers().contains_key("grpc-timeout"));
+        counted.hit();
+        ready(Ok::<_, Fault>(
+            tonic::Status::unavailable("down").into_http::<Body>(),
+        ))
+    });
+    let config = r#"{"methodConfig": [{"name": [{"service": "stock.Stock"}], "timeout": "9s"}]}"#;
+    let client = stock.grpc(channel).service_config(config).unwrap();
+    for attempts in [2, 4] {
+        stock
+            .reload(Overlay::new(move |policy| policy.attempts = attempts))
+            .unwrap();
+        let request = Request::post("/stock.Stock/Get").body(Body::empty());
+        client.send(request.unwrap()).await.unwrap();
+        assert_eq!(calls.take(), attempts as usize);
+    }
+}

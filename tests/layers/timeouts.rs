@@ -193,13 +193,15 @@ async fn a_handlers_call_ends_in_time_for_its_fallback(form: Form) {
 async fn a_fallback_has_time_on_the_real_clock() {
     let (stock, _) = scripted(Form::Fused, Policy::default());
     let handler = async move || {
-        let count = stock.call(HANG).fallback(async |_| Ok(0));
+        // As a lookup of a write in doubt does, the fallback makes a call of its own.
+        let look_up = async |_| Context::reconciliation().scope(stock.call(2)).await;
+        let count = stock.call(HANG).fallback(look_up);
         count.await.map(|count| count.to_string())
     };
-    let server = ServerLayer::builder().deadline(secs(1)).build().unwrap();
+    let server = ServerLayer::builder().deadline(ms(400)).build().unwrap();
     let app = Router::new().fallback(handler).layer(server);
     // A busy machine may wake the task after the margin. With no margin, every try fails.
-    for _ in 0..10 {
+    for _ in 0..25 {
         if visit(&app, "/", &[]).await.status() == StatusCode::OK {
             return;
         }

@@ -3,9 +3,10 @@
 //! They are stored without their types, so that a dependency stays one nameable type and a
 //! classifier finds its error however deep other layers have wrapped it.
 
-use std::any::Any;
+use std::any::{Any, TypeId, type_name};
 use std::error::Error as StdError;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crate::error::chain;
@@ -19,8 +20,8 @@ pub(crate) struct Classifiers {
     errors: Vec<Arc<OfError>>,
     /// Present once a classifier looks for a type, and set once it has been warned about.
     hidden_type_warning: Option<Arc<OnceLock<()>>>,
-    responses: Vec<Arc<OfValue<Verdict>>>,
-    requests: Vec<Arc<OfValue<CallOptions>>>,
+    responses: Vec<Arc<Typed<Verdict>>>,
+    requests: Vec<Arc<Typed<CallOptions>>>,
 }
 
 impl Classifiers {
@@ -46,16 +47,15 @@ impl Classifiers {
         classify: impl Fn(&R) -> Option<Verdict> + Send + Sync + 'static,
     ) {
         self.responses
-            .push(Arc::new(move |response| classify(response.downcast_ref()?)));
+            .push(Typed::new("classify_response", classify));
     }
 
     pub(crate) fn add_request<R: 'static>(
         &mut self,
         describe: impl Fn(&R) -> CallOptions + Send + Sync + 'static,
     ) {
-        self.requests.push(Arc::new(move |request| {
-            request.downcast_ref().map(&describe)
-        }));
+        let describe = move |request: &R| Some(describe(request));
+        self.requests.push(Typed::new("describe", describe));
     }
 
     pub(crate) fn error(&self, error: &(dyn StdError + 'static)) -> Option<Verdict> {
@@ -78,25 +78,89 @@ impl Classifiers {
     }
 
     #[inline(always)]
-    pub(crate) fn response(&self, response: &dyn Any) -> Option<Verdict> {
+    pub(crate) fn response<R: Any>(&self, response: &R) -> Option<Verdict> {
         if self.responses.is_empty() {
             return None;
         }
-        first_answer(&self.responses, response)
+        first_answer(&self.responses, response, type_name::<R>())
     }
 
     #[inline(always)]
-    pub(crate) fn request(&self, request: &dyn Any) -> Option<Box<CallOptions>> {
+    pub(crate) fn request<R: Any>(&self, request: &R) -> Option<Box<CallOptions>> {
         if self.requests.is_empty() {
             return None;
         }
-        first_answer(&self.requests, request).map(Box::new)
+        first_answer(&self.requests, request, type_name::<R>()).map(Box::new)
+    }
+
+    /// Notes a closure's call, which has no request or response to ask about.
+    #[inline(always)]
+    pub(crate) fn pass_over(&self) {
+        if !self.responses.is_empty() || !self.requests.is_empty() {
+            const FOUND: &str = "a closure given to `run`";
+            warn_if_unused(&self.responses, FOUND);
+            warn_if_unused(&self.requests, FOUND);
+        }
+    }
+}
+
+/// A classifier for the values of one type. No bound ties that to the service, so it may never come.
+struct Typed<T> {
+    classify: Box<OfValue<T>>,
+    method: &'static str,
+    type_id: TypeId,
+    type_name: &'static str,
+    /// Whether its type has come, or it has been warned about.
+    is_settled: AtomicBool,
+}
+
+impl<T> Typed<T> {
+    fn new<R: Any>(
+        method: &'static str,
+        classify: impl Fn(&R) -> Option<T> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            classify: Box::new(move |value| classify(value.downcast_ref()?)),
+            method,
+            type_id: TypeId::of::<R>(),
+            type_name: type_name::<R>(),
+            is_settled: AtomicBool::new(false),
+        })
+    }
+
+    /// Says whether it was not settled before.
+    fn settle(&self) -> bool {
+        !self.is_settled.load(Relaxed) && !self.is_settled.swap(true, Relaxed)
     }
 }
 
 #[inline(never)]
-fn first_answer<T>(classifiers: &[Arc<OfValue<T>>], value: &dyn Any) -> Option<T> {
-    classifiers.iter().find_map(|classify| classify(value))
+fn first_answer<T>(classifiers: &[Arc<Typed<T>>], value: &dyn Any, found: &str) -> Option<T> {
+    let type_id = value.type_id();
+    let mut fitting = classifiers
+        .iter()
+        .filter(|it| it.type_id == type_id)
+        .peekable();
+    if fitting.peek().is_none() {
+        warn_if_unused(classifiers, found);
+    }
+    fitting.find_map(|classifier| {
+        classifier.settle();
+        (classifier.classify)(value)
+    })
+}
+
+#[inline(never)]
+fn warn_if_unused<T>(classifiers: &[Arc<Typed<T>>], found: &str) {
+    for unused in classifiers.iter().filter(|classifier| classifier.settle()) {
+        tracing::warn!(
+            target: "restraint",
+            method = unused.method,
+            expected = unused.type_name,
+            found,
+            "a classifier was not asked, because it takes another type than the call has"
+        );
+    }
 }
 
 impl fmt::Debug for Classifiers {

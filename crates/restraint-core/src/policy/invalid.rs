@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
@@ -5,13 +6,24 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InvalidPolicy {
     key: &'static str,
-    problem: &'static str,
+    problem: Cow<'static, str>,
 }
 
 impl InvalidPolicy {
     #[doc(hidden)]
     pub const fn new(key: &'static str, problem: &'static str) -> Self {
-        Self { key, problem }
+        Self {
+            key,
+            problem: Cow::Borrowed(problem),
+        }
+    }
+
+    #[doc(hidden)]
+    pub const fn explained(key: &'static str, problem: String) -> Self {
+        Self {
+            key,
+            problem: Cow::Owned(problem),
+        }
     }
 
     /// The setting's dotted path, such as `breaker.failure_ratio`.

@@ -68,6 +68,9 @@ settings! {
         streaming: bool = false,
         /// Sends the caller's priority and tenant to this dependency. Off by default.
         trusted: bool = false,
+        /// Sends restraint's own headers: `Restraint-Call` from a client, and `Restraint-Report`
+        /// from a server. On by default.
+        restraint_headers: bool = true,
         /// Says that the dependency honours `Idempotency-Key`, which makes a request that has one
         /// repeatable. Off by default.
         idempotency_keys: bool = false,

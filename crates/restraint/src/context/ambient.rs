@@ -218,6 +218,12 @@ pub(crate) fn share() -> Context {
     inherit()
 }
 
+/// Whether the ambient context is one that a program chose, and not that of an attempt or handler.
+#[cfg(feature = "http")]
+pub(crate) fn is_scope() -> bool {
+    with_current(|current| current.mailbox.get()) == Mailbox::Unwanted
+}
+
 /// The ambient context's flags.
 #[cfg(feature = "http")]
 pub(crate) fn flags() -> Flags {

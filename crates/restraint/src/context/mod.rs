@@ -126,6 +126,25 @@ impl Context {
         context
     }
 
+    /// A context for work that outlives this one's request. It has the same tenant and priority,
+    /// but no deadline, cancellation or retry allowance. Its calls make their own retries, and do
+    /// not report to the request.
+    ///
+    /// ```
+    /// # async fn send_receipt() {}
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// tokio::spawn(restraint::Context::current().detached().scope(send_receipt()));
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        let context = Self::new().with_priority(self.priority());
+        match self.tenant() {
+            Some(tenant) => context.with_tenant(tenant),
+            None => context,
+        }
+    }
+
     /// Ends within `timeout` from now. A deadline is never extended.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {

@@ -1,5 +1,6 @@
 //! The parts of a context that its clones share, as a list that grows at the front.
 
+use std::any::Any;
 use std::fmt::Debug;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
@@ -31,6 +32,9 @@ pub(crate) struct Node {
     pub(crate) work: Option<Mutex<Weak<Work>>>,
     /// Set by a server: whether it only forwards its requests.
     pub(crate) relay: Option<bool>,
+    /// Set by a server: its engine, for a route's layer inside it to recognise.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "servers need HTTP"))]
+    pub(crate) server: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// Keeps tokio-util out of everything but one impl.
@@ -81,6 +85,13 @@ impl Context {
     /// Whether the nearest server only forwards its requests.
     pub(crate) fn is_relay(&self) -> bool {
         self.nodes().find_map(|node| node.relay).unwrap_or(false)
+    }
+
+    /// The engines of the servers that the request has passed.
+    #[cfg(feature = "http")]
+    pub(crate) fn servers<E: Any>(&self) -> impl Iterator<Item = &E> {
+        self.nodes()
+            .filter_map(|node| node.server.as_deref()?.downcast_ref())
     }
 
     /// Leaves reports for the request that this context came from, and says whether there is one.

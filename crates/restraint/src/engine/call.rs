@@ -122,6 +122,9 @@ where
     #[inline(always)]
     fn start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
         let this = self.as_mut().project();
+        if K::SERVER {
+            this.exchange.arrive(this.engine);
+        }
         let offered = nesting::take_start();
         let started = offered.unwrap_or_else(clock::now);
         this.state

@@ -1,6 +1,7 @@
 //! What a protocol provides to the engine, and what it is told of each attempt.
 
 use std::error::Error as StdError;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -25,6 +26,19 @@ pub(crate) trait HasKind {
     fn waiting_since(&self) -> Option<Moment> {
         None
     }
+
+    /// What a layer further out already does for the call.
+    fn covered(&self) -> Covered {
+        Covered::default()
+    }
+}
+
+/// What a layer leaves to one around it with which it shares state, so that it is done once.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Covered {
+    pub(crate) permit: bool,
+    pub(crate) count: bool,
+    pub(crate) give_up: bool,
 }
 
 impl HasKind for Kind {
@@ -54,6 +68,14 @@ pub(crate) trait Exchange: HasKind {
     /// Whether an attempt timeout runs to the end of the response, as gRPC's `grpc-timeout` does.
     #[cfg(feature = "http")]
     const TIMEOUT_COVERS_BODY: bool = false;
+
+    /// Runs at a server's first poll, before anything else is asked.
+    fn arrive(&mut self, _engine: &Arc<Engine>) {}
+
+    /// What stands in for the policy's deadline, if the request's route has its own.
+    fn route_deadline(&self) -> Option<Option<Duration>> {
+        None
+    }
 
     /// Whether the request is to be refused before any stage has seen it.
     fn is_shed(&self) -> bool {

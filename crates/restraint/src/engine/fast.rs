@@ -280,7 +280,15 @@ impl FastPath {
         if was_sent {
             ledger.dispatch();
         }
-        steps::dropped(engine, &self.inherited, ledger, was_sent, started, now);
+        steps::dropped(
+            engine,
+            call,
+            &self.inherited,
+            ledger,
+            was_sent,
+            started,
+            now,
+        );
     }
 
     /// Whether a call that has succeeded owns anything that has to be dropped.

@@ -68,9 +68,9 @@ use std::sync::{Arc, Mutex};
 pub(crate) use body_guard::BodyGuard;
 pub(crate) use call::Call;
 pub use exchange::Attempt;
-pub(crate) use exchange::{Dispatch, Exchange, HasKind};
 #[cfg(feature = "http")]
-pub(crate) use exchange::{Progress, Semantics, UploadWatch};
+pub(crate) use exchange::{Covered, Progress, Semantics, UploadWatch};
+pub(crate) use exchange::{Dispatch, Exchange, HasKind};
 pub(crate) use live::{Live, Parent};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -84,6 +84,7 @@ pub(crate) use stage::{
 };
 
 use crate::classify::Classifiers;
+use crate::clock;
 use crate::event::Callbacks;
 use crate::policy::{Hint, InvalidPolicy, Mode, Policy};
 #[cfg(feature = "http")]
@@ -148,6 +149,8 @@ pub(crate) struct Engine {
     callbacks: Callbacks,
     /// Whether every call takes the slow path, because it may be hedged or is only observed.
     is_never_fast: bool,
+    /// Whether its stages share nothing with its parent's, because their modes differ.
+    is_apart: bool,
     deadline: DeadlineStage,
     retry: RetryStage,
     pub(crate) budget: Option<BudgetStage>,
@@ -179,6 +182,12 @@ impl Engine {
         config.policy.validate()?;
         let policy = only_for::<K>(config.policy);
         let previous = predecessors.nearest();
+        // What is only imagined must not use up, or count against, what real calls depend on.
+        let is_apart = (predecessors.parent).is_some_and(|it| it.policy.mode != policy.mode);
+        let predecessors = Predecessors {
+            parent: predecessors.parent.filter(|_| !is_apart),
+            own: predecessors.own.filter(|own| !is_apart || own.is_apart),
+        };
         let budget = BudgetStage::new(
             &policy,
             config.shared_budget.clone(),
@@ -197,9 +206,10 @@ impl Engine {
             (None, _) => ReplayMemory::new(policy.replay_memory),
         };
         let seed = config.seed.unwrap_or_else(fresh_seed);
-        Ok(Self {
+        let engine = Self {
             callbacks: config.callbacks,
             is_never_fast: policy.hedge.is_some() || policy.mode == Mode::Observe,
+            is_apart,
             deadline: DeadlineStage::new(&policy),
             retry: RetryStage::new::<K>(&policy),
             budget,
@@ -221,7 +231,10 @@ impl Engine {
             name: config.name,
             classifiers: config.classifiers,
             policy,
-        })
+        };
+        let levels = || engine.levels(clock::now());
+        engine.telemetry.announce(engine.is_observing(), levels);
+        Ok(engine)
     }
 
     /// Refuses a policy that a reload can't put in force.
@@ -254,6 +267,22 @@ impl Engine {
     #[inline]
     pub(crate) fn is_observing(&self) -> bool {
         self.policy.mode == Mode::Observe
+    }
+
+    /// What `outer` does for a request that passes it and then this one.
+    #[cfg(feature = "http")]
+    pub(crate) fn covered_by(&self, outer: &Self) -> Covered {
+        let admissions = self.admission.as_ref().zip(outer.admission.as_ref());
+        let callbacks = (self.callbacks.give_up.as_ref()).zip(outer.callbacks.give_up.as_ref());
+        Covered {
+            permit: admissions.is_some_and(|(own, outer)| own.is_shared_with(outer)),
+            count: Arc::ptr_eq(&self.telemetry, &outer.telemetry),
+            give_up: callbacks.is_some_and(|(own, outer)| Arc::ptr_eq(own, outer)),
+        }
+    }
+
+    pub(crate) fn is_budget_alone(&self) -> bool {
+        self.budget.is_some() && !self.retry.is_on
     }
 
     /// A fraction from 0 to 1. Only failures draw one, so successes never meet this lock.

@@ -49,6 +49,7 @@ impl Permits {
         }
         if K::ADMISSION
             && self.permit.is_none()
+            && !candidate.exchange.covered().permit
             && let Some(admission) = &engine.admission
         {
             match admission.enter(engine, candidate, now, waker) {

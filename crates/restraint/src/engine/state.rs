@@ -59,7 +59,12 @@ impl CallState {
             .unwrap_or(semantics.streaming || policy.streaming);
         let is_streaming = streams_body || semantics.upgrading;
         Self {
-            cutoff: engine.deadline.enter::<K>(&mut context, is_streaming, now),
+            cutoff: engine.deadline.enter::<K>(
+                &mut context,
+                exchange.route_deadline(),
+                is_streaming,
+                now,
+            ),
             ledger: Ledger::under(is_repeatable, context.flags.owner),
             context,
             started: now,

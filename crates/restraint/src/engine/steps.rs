@@ -158,6 +158,9 @@ pub(super) fn finish<K: Stages, X: Exchange>(
 /// The part of [`finish`] that is left when an inner layer has made the same report already.
 #[inline(always)]
 pub(super) fn count<K: Stages, X: Exchange>(engine: &Engine, exchange: &X, call: &Finished) {
+    if exchange.covered().count {
+        return;
+    }
     // Stacked layers would otherwise time each success five times.
     let is_timed = K::CHANGES_CONTEXT || !call.report.is_success();
     let operation = || exchange.operation();
@@ -182,7 +185,9 @@ pub(super) fn finish_failure<K: Stages, X: Exchange>(
         let operation = exchange.operation();
         engine.telemetry.gave_up(call, operation, delays, cause);
     }
-    engine.gave_up(exchange, context, call, cause);
+    if !exchange.covered().give_up {
+        engine.gave_up(exchange, context, call, cause);
+    }
 }
 
 /// The error of a call that has [finished](finish_failure) without a response.
@@ -201,6 +206,7 @@ pub(super) fn error(
 /// A write that was `in_flight` may have landed, and the handler around it must say so.
 pub(super) fn dropped(
     engine: &Engine,
+    exchange: &dyn HasKind,
     context: &Context,
     mut ledger: Ledger,
     in_flight: bool,
@@ -213,6 +219,9 @@ pub(super) fn dropped(
     let report = ledger.give_up(Stop::Cancelled);
     if engine.retry.is_on && report.class() == Some(Class::Ambiguous) {
         context.tell(ledger.give_up(Stop::Ambiguous));
+    }
+    if exchange.covered().count {
+        return;
     }
     let call = Finished {
         report,

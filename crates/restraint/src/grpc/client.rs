@@ -15,6 +15,7 @@ use crate::engine::{Call, Live, Semantics, Stages};
 use crate::http::RequestBody;
 use crate::http::outgoing::Outgoing;
 use crate::http::paths::Paths;
+use crate::layers::MustBeClone;
 use crate::{BoxError, Dependency, Error};
 
 /// A gRPC channel inside the layer or stack `K`, for a generated client or a proxy.
@@ -150,7 +151,7 @@ impl<S, K, Up> Client<S, K, Up> {
                 Error: Into<BoxError>,
                 Future: Send + 'static,
             >,
-        S: Clone + Send + 'static,
+        S: MustBeClone + Send + 'static,
         K: Stages + 'static,
         Up: From<RequestBody> + 'static,
         In: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
@@ -190,7 +191,7 @@ where
             Error: Into<BoxError>,
             Future: Send + 'static,
         >,
-    S: Clone + Send + 'static,
+    S: MustBeClone + Send + 'static,
     K: Stages + 'static,
     Up: From<RequestBody> + 'static,
     In: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,

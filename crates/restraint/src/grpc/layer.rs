@@ -7,7 +7,9 @@ use super::Client;
 use crate::Dependency;
 use crate::engine::Live;
 use crate::http::RequestBody;
-use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
+use crate::layers::{
+    AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer, check_order,
+};
 
 /// Applies the layer or stack `K` to services that send gRPC requests whose body is an `Up`.
 pub struct ClientLayer<K = Dependency, Up = tonic::body::Body> {
@@ -53,6 +55,7 @@ impl<S, K, Up> Layer<S> for ClientLayer<K, Up> {
     type Service = Client<S, K, Up>;
 
     fn layer(&self, inner: S) -> Client<S, K, Up> {
+        check_order::<S>(&self.engine);
         Client::new(Arc::clone(&self.engine), inner)
     }
 }

@@ -29,7 +29,9 @@ use crate::engine::{
     BodyGuard, Call, Dispatch, Engine, Exchange, HasKind, Live, Progress, Semantics, Stages,
     UploadWatch,
 };
-use crate::layers::{AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, RetryLayer};
+use crate::layers::{
+    AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, MustBeClone, RetryLayer, check_order,
+};
 use crate::{
     BoxError, CallOptions, Dependency, Effect, Error, KeptPermit, Policy, Report, Verdict,
 };
@@ -74,6 +76,7 @@ impl<S, K> Layer<S> for ClientLayer<K> {
     type Service = Client<S, K>;
 
     fn layer(&self, inner: S) -> Client<S, K> {
+        check_order::<S>(&self.engine);
         Client {
             engine: Arc::clone(&self.engine),
             inner,
@@ -123,7 +126,7 @@ impl Dependency {
     pub fn keep_permit(&self) -> KeptPermit {
         let engine = self.engine.current();
         let admission = engine.admission.as_ref();
-        KeptPermit::holding(admission.map(|admission| admission.spare().take()))
+        KeptPermit::holding(admission.map(|admission| admission.spare(&engine).take()))
     }
 }
 
@@ -151,7 +154,7 @@ impl<S, K> Client<S, K> {
     /// Sends a request. Unlike `Service::call` it needs no `&mut` and no readiness check.
     pub fn send<In, Out>(&self, request: Request<In>) -> ClientFuture<S, K, S::Future, Out>
     where
-        S: Service<Request<RequestBody>, Response = Response<Out>> + Clone,
+        S: Service<Request<RequestBody>, Response = Response<Out>> + MustBeClone,
         In: Body<Data = Bytes> + Send + 'static,
         In::Error: Into<BoxError>,
         K: Stages,
@@ -183,7 +186,7 @@ impl<S, K> Client<S, K> {
 
 impl<S, K, In, Out> Service<Request<In>> for Client<S, K>
 where
-    S: Service<Request<RequestBody>, Response = Response<Out>> + Clone,
+    S: Service<Request<RequestBody>, Response = Response<Out>> + MustBeClone,
     S::Error: Into<BoxError>,
     In: Body<Data = Bytes> + Send + 'static,
     In::Error: Into<BoxError>,

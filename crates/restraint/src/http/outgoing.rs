@@ -23,11 +23,16 @@ pub(crate) struct Outgoing {
     /// What the newest attempt carried.
     pub(crate) nonce: Option<u64>,
     pub(crate) trust_refused_streams: bool,
+    is_unstamped: bool,
 }
 
 /// Carries that setting to the layer next to the transport, which is the one that sees a refusal.
 #[derive(Clone, Copy)]
 struct TrustRefusedStreams;
+
+/// Keeps the layers further in from writing `Restraint-Call` either.
+#[derive(Clone, Copy)]
+struct Unstamped;
 
 impl<K: HasRetry> Builder<K> {
     /// Says that the dependency resets an HTTP/2 stream with `REFUSED_STREAM` only if it has not
@@ -70,6 +75,9 @@ impl Outgoing {
         if engine.policy.trust_refused_streams {
             head.extensions.insert(TrustRefusedStreams);
         }
+        if !engine.policy.restraint_headers {
+            head.extensions.insert(Unstamped);
+        }
         let options = head.extensions.get::<CallOptions>().cloned().map(Box::new);
         Self {
             options: options.or_else(|| engine.classifiers.request(&head)),
@@ -79,6 +87,7 @@ impl Outgoing {
                 &engine.replay_memory,
             ),
             nonce: None,
+            is_unstamped: head.extensions.get::<Unstamped>().is_some(),
             trust_refused_streams: head.extensions.get::<TrustRefusedStreams>().is_some(),
             head,
         }
@@ -135,7 +144,10 @@ impl Outgoing {
                 .remaining(dispatch.now)
                 .unwrap_or(Duration::MAX)
         });
-        if K::LEADS {
+        if self.is_unstamped {
+            // It may have been copied from the request that is being served.
+            head.headers.remove(CALL);
+        } else if K::LEADS {
             let trusted = Some(dispatch.context).filter(|_| dispatch.engine.policy.trusted);
             // A structured field's integers have at most 15 digits.
             self.nonce = Some(rand::random::<u64>() >> 16);

@@ -4,11 +4,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::{REPORT, report_header};
 use crate::error::explain;
 use crate::{Class, Effect, Error, Report, Stop};
+
+const MEDIA_TYPE: &str = "application/problem+json";
+
+/// Marks a response that was made from an [`Error`], and holds its body.
+#[derive(Clone)]
+struct Problem(Bytes);
 
 impl Error {
     /// The response that tells a server's own caller of this failure: 504 for a timeout, 503 with
@@ -34,13 +41,11 @@ impl Error {
             explain(report.stop()),
             report.stop().map_or("", Stop::as_str),
         );
-        let mut response = Response::new(B::from(body.into()));
+        let body = Bytes::from(body);
+        let mut response = Response::new(B::from(body.clone()));
         *response.status_mut() = status;
         let headers = response.headers_mut();
-        headers.insert(
-            CONTENT_TYPE,
-            HeaderValue::from_static("application/problem+json"),
-        );
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
         if let Some(wait) = report.retry_after().or(is_busy.then_some(Duration::ZERO)) {
             // Rounded up, because a hint is never shortened.
             let seconds =
@@ -50,8 +55,17 @@ impl Error {
         // The handler may have done other work, so only a server layer can vouch for the effect.
         stamp(headers, report.with_effect(Effect::Unknown), None);
         response.extensions_mut().insert(report);
+        response.extensions_mut().insert(Problem(body));
         response
     }
+}
+
+/// The report and the body of a response that is still as [`Error::to_response`] made it.
+/// It answers only once for each.
+pub(crate) fn take(head: &mut Parts) -> Option<(Report, Bytes)> {
+    let Problem(body) = head.extensions.remove()?;
+    let report = *head.extensions.get()?;
+    (head.headers.get(CONTENT_TYPE)? == MEDIA_TYPE).then_some((report, body))
 }
 
 /// Writes a report, and with a final one the stop signals that other retry libraries obey.

@@ -1,8 +1,10 @@
+use std::any::type_name;
 use std::sync::Arc;
 
 use tower_layer::Layer;
 
 use super::builder::Builder;
+use super::retry::RetryLayer;
 use super::service::{Guarded, Resend};
 use super::snapshot::Snapshot;
 use crate::engine::{HasBudget, Judges, Live, Stages};
@@ -14,7 +16,7 @@ use crate::shared_budget::SharedBudget;
 /// Each retry costs a token, and each success earns a part of one. A retry that finds no token is
 /// refused, and the call ends with its last failure. First attempts always pass.
 ///
-/// Put it directly inside the [`RetryLayer`](crate::RetryLayer), whose retries it charges.
+/// Put it directly inside the [`RetryLayer`], whose retries it charges.
 ///
 /// ```
 /// use restraint::policy::BudgetPolicy;
@@ -79,7 +81,17 @@ impl<S> Layer<S> for BudgetLayer {
     type Service = Guarded<S, Self>;
 
     fn layer(&self, inner: S) -> Self::Service {
+        check_order::<S>(&self.engine);
         Guarded::new(Arc::clone(&self.engine), inner)
+    }
+}
+
+/// Warns, once, if `layer` is a budget alone and the service `S` retries inside it, where no retry
+/// would be charged. Only a type's name can tell, so a service that is boxed goes unnoticed.
+pub(crate) fn check_order<S>(layer: &Live) {
+    let engine = layer.built();
+    if engine.is_budget_alone() && type_name::<S>().contains(type_name::<RetryLayer>()) {
+        engine.telemetry.budget_is_outside_retries();
     }
 }
 

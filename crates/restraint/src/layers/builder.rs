@@ -18,6 +18,8 @@ pub struct Builder<K: Stages> {
     /// The engine whose state is taken over, where none is shared with `parent`.
     pub(crate) replaced: Option<Arc<Engine>>,
     pub(crate) extra: K::Extra,
+    /// The first argument that a setter could not use.
+    pub(crate) invalid: Option<InvalidPolicy>,
 }
 
 impl<K: Stages> Builder<K> {
@@ -27,6 +29,7 @@ impl<K: Stages> Builder<K> {
             parent: None,
             replaced: None,
             extra: K::Extra::default(),
+            invalid: None,
         }
     }
 
@@ -37,6 +40,7 @@ impl<K: Stages> Builder<K> {
             parent: Some(parent),
             replaced: None,
             extra,
+            invalid: None,
         }
     }
 
@@ -73,6 +77,9 @@ impl<K: Stages> Builder<K> {
     }
 
     /// Says what is known about each request of type `R`, for services that are not HTTP.
+    /// For an HTTP client or a server, `R` is `http::request::Parts`.
+    ///
+    /// It is never asked about another type, nor about a `run`, and logs a warning if one comes first.
     pub fn describe<R: 'static>(
         mut self,
         describe: impl Fn(&R) -> CallOptions + Send + Sync + 'static,
@@ -83,6 +90,9 @@ impl<K: Stages> Builder<K> {
 
     /// Checks the settings and makes the state that all clones will share.
     pub fn build(self) -> Result<K, InvalidPolicy> {
+        if let Some(invalid) = self.invalid {
+            return Err(invalid);
+        }
         let engine = Live::new::<K>(self.config, self.parent.as_ref(), self.replaced.as_deref())?;
         Ok(K::assemble(engine, self.extra))
     }
@@ -137,7 +147,7 @@ impl<K: Judges> Builder<K> {
     /// For HTTP, `R` is `http::response::Parts`. A failed response is still returned as `Ok`.
     ///
     /// It is never asked about another type, nor about the value of a `run`, whose closure can
-    /// return an error instead.
+    /// return an error instead. It logs a warning if one of those comes first.
     pub fn classify_response<R, V>(
         mut self,
         classify: impl Fn(&R) -> Option<V> + Send + Sync + 'static,

@@ -82,6 +82,13 @@ impl<K: HasDeadline> Builder<K> {
         self.config.policy.trusted = trusted;
         self
     }
+
+    /// Whether the other side is sent restraint's own header: `Restraint-Call` by a client, and
+    /// `Restraint-Report` by a server. Switch it off for a third party or the public. On by default.
+    pub fn restraint_headers(mut self, are_sent: bool) -> Self {
+        self.config.policy.restraint_headers = are_sent;
+        self
+    }
 }
 
 impl<S> Layer<S> for DeadlineLayer {

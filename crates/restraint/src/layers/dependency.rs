@@ -58,6 +58,7 @@ impl Dependency {
     reload_methods!();
 
     /// A builder that starts from these settings. Use it for a route with its own timeouts.
+    /// Use the result in place of this one: a call through both would take two permits.
     ///
     /// Counts, circuits and tokens carry over. Admission limits are shared only while their
     /// settings stay the same. The result follows this one's [reloads](Self::reload), in each

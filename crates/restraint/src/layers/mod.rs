@@ -18,10 +18,14 @@ mod snapshot;
 pub use admission::AdmissionLayer;
 pub use breaker::BreakerLayer;
 pub use budget::BudgetLayer;
+#[cfg(feature = "http")]
+pub(crate) use budget::check_order;
 pub use builder::Builder;
 pub use deadline::DeadlineLayer;
 pub use dependency::Dependency;
 pub use retry::RetryLayer;
 pub use run::{Lent, Run};
+#[cfg(feature = "http")]
+pub(crate) use service::MustBeClone;
 pub use service::{Guarded, ResponseFuture};
 pub use snapshot::{AdmissionSnapshot, BreakerSnapshot, RefusingSnapshot, Snapshot};

@@ -171,7 +171,8 @@ where
     }
 
     #[inline]
-    fn judge(&self, _: &Engine, _: &T) -> Outcome {
+    fn judge(&self, engine: &Engine, _: &T) -> Outcome {
+        engine.classifiers.pass_over();
         Outcome::SUCCESS
     }
 }

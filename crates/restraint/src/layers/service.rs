@@ -41,6 +41,20 @@ pub trait Resend<R>: Stages {
     }
 }
 
+/// A service that is `Clone`, as each one inside a layer has to be. Where the compiler leaves out
+/// the notes, it still shows this name.
+#[diagnostic::on_unimplemented(
+    message = "the service `{Self}` is not `Clone`, and restraint clones it for each call",
+    label = "needs a service that is `Clone`",
+    note = "derive `Clone` for it, with any state that calls share in an `Arc`",
+    note = "or put `tower::buffer::BufferLayer` between it and restraint's layer",
+    note = "for a `BoxService` use `BoxCloneSyncService`, and for a connection use `Dependency::run_with`"
+)]
+pub trait MustBeClone: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<S: Clone> MustBeClone for S {}
+
 impl Dependency {
     /// Guards a tower service whose requests are `Clone`.
     pub fn service<S>(&self, inner: S) -> Guarded<S> {
@@ -88,7 +102,7 @@ impl<S, K> Guarded<S, K> {
     #[inline(always)]
     pub fn send<R: 'static>(&self, request: R) -> ResponseFuture<S, K, R, S::Future, S::Response>
     where
-        S: Service<R> + Clone,
+        S: Service<R> + MustBeClone,
         K: Resend<R>,
     {
         nesting::note_layer_called();
@@ -108,7 +122,7 @@ impl<S, K> Guarded<S, K> {
 
 impl<S, K, R> Service<R> for Guarded<S, K>
 where
-    S: Service<R> + Clone,
+    S: Service<R> + MustBeClone,
     S::Response: 'static,
     S::Error: Into<BoxError>,
     K: Resend<R>,

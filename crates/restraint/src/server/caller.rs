@@ -1,9 +1,13 @@
 //! What a request's caller is told in return.
 
+use std::sync::Arc;
+
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue, Response};
 
+use super::settings::Settings;
 use crate::http::body::Reply;
-use crate::http::{ResponseBody, problem};
+use crate::http::{REPORT, ResponseBody, problem};
 use crate::{Context, Error, Report, Stop};
 
 /// Whom the report is for.
@@ -13,7 +17,8 @@ pub(super) struct Caller {
     pub(super) nonce: Option<u64>,
     /// The context that the request already had, from a layer further out or a sidecar's lookup.
     pub(super) parent: Option<Context>,
-    pub(super) envoy: bool,
+    pub(super) gets_report: bool,
+    pub(super) settings: Arc<Settings>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,16 +46,42 @@ impl Caller {
         if self.protocol == Protocol::Grpc && self.annotate_grpc(reply, report) {
             return;
         }
+        self.shape(reply);
         problem::stamp(&mut reply.head.headers, report, self.nonce);
-        self.notify_envoy_and_parent(&mut reply.head.headers, report);
+        self.finish(&mut reply.head.headers, report);
+    }
+
+    /// Lets the user's hook edit a response that was made from an error.
+    #[inline]
+    fn shape<B>(&self, reply: &mut Reply<B>) {
+        if let Some(hook) = &self.settings.shape_refusal
+            && let Some((report, body)) = problem::take(&mut reply.head)
+        {
+            let mut response = Response::from_parts(reply.head.clone(), body);
+            // Middleware in between may have measured or compressed the body that is replaced.
+            response.headers_mut().remove(CONTENT_LENGTH);
+            response.headers_mut().remove(CONTENT_ENCODING);
+            hook(report, &mut response);
+            let (head, body) = response.into_parts();
+            (reply.head, reply.body) = (head, body.into());
+        }
+    }
+
+    /// What follows the stamping of a report, in either protocol.
+    #[inline]
+    pub(super) fn finish(&self, headers: &mut HeaderMap, report: Report) {
+        if self.settings.envoy && report.is_final() {
+            headers.insert("x-envoy-ratelimited", HeaderValue::from_static("true"));
+        }
+        self.withhold_report(headers);
+        self.notify_parent(report);
     }
 
     #[inline]
-    pub(super) fn notify_envoy_and_parent(&self, headers: &mut HeaderMap, report: Report) {
-        if self.envoy && report.is_final() {
-            headers.insert("x-envoy-ratelimited", HeaderValue::from_static("true"));
+    pub(super) fn withhold_report(&self, headers: &mut HeaderMap) {
+        if !self.gets_report {
+            headers.remove(REPORT);
         }
-        self.notify_parent(report);
     }
 
     #[inline]

@@ -4,7 +4,9 @@ use std::any::Any;
 use std::convert::Infallible;
 use std::error::Error as StdError;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -17,7 +19,9 @@ use tower_service::Service;
 use super::caller::Protocol;
 use super::inbound::Inbound;
 use crate::context::{ambient, nesting};
-use crate::engine::{BodyGuard, Dispatch, Engine, Exchange, HasKind, Semantics, SparePermit};
+use crate::engine::{
+    BodyGuard, Covered, Dispatch, Engine, Exchange, HasKind, Semantics, SparePermit,
+};
 use crate::error::{find, invites_resend};
 use crate::http::body::Reply;
 use crate::http::status;
@@ -53,6 +57,10 @@ impl<S, In, E> HasKind for ServerExchange<S, In, E> {
             None => self.inbound.target.kind(kinds, now),
         }
     }
+
+    fn covered(&self) -> Covered {
+        self.inbound.covered
+    }
 }
 
 impl<S, In, Out, E> Exchange for ServerExchange<S, In, E>
@@ -65,6 +73,18 @@ where
     type Response = HandlerResult<Out, E>;
     type Error = Infallible;
     type Future = HandlerFuture<S::Future, E>;
+
+    fn arrive(&mut self, engine: &Arc<Engine>) {
+        self.request = self.request.take().map(|request| {
+            let (head, body) = request.into_parts();
+            self.inbound.arrive(&head, engine);
+            Request::from_parts(head, body)
+        });
+    }
+
+    fn route_deadline(&self) -> Option<Option<Duration>> {
+        self.inbound.route_deadline
+    }
 
     fn context(&mut self) -> Option<crate::Context> {
         self.inbound.context.take()
@@ -103,10 +123,12 @@ where
         // A handler is not a layer, whatever it calls first.
         nesting::forget_layer_called();
         let admission = dispatch.engine.admission.as_ref();
+        let admission = admission.filter(|_| !self.inbound.covered.permit);
         HandlerFuture {
             future,
             _permit_for_work: PermitForWork {
-                permit: admission.map(|admission| (admission.spare(), dispatch.context.clone())),
+                permit: admission
+                    .map(|admission| (admission.spare(dispatch.engine), dispatch.context.clone())),
             },
             readiness_error: self.readiness_error.take(),
             protocol: self.inbound.caller.protocol,
@@ -136,7 +158,7 @@ where
         {
             outcome.class = call.class();
             outcome.absorb(call);
-            if self.inbound.relay && call.effect() == Effect::None {
+            if self.inbound.caller.settings.relay && call.effect() == Effect::None {
                 outcome.effect = Effect::None;
                 outcome.attempts = call.attempts();
             }
@@ -166,7 +188,10 @@ where
         }
     }
 
-    fn annotate_quietly(&mut self, _: &mut Self::Response, report: Report) {
+    fn annotate_quietly(&mut self, handled: &mut Self::Response, report: Report) {
+        if let Ok(reply) = handled {
+            self.inbound.caller.withhold_report(&mut reply.head.headers);
+        }
         self.inbound.caller.notify_parent(report);
     }
 }

@@ -64,6 +64,7 @@ impl Caller {
         }
         head.headers
             .insert(REPORT, report_header::to_value(report, None));
+        self.withhold_report(&mut head.headers);
         if body.is_guarded() {
             body.end_with(self.clone());
         } else if let Some(trailers) = body.trailers_mut() {
@@ -77,7 +78,7 @@ impl Caller {
         report::stamp(fields, report, self.nonce);
         // Relayed from a call, it would count another hop's attempts.
         fields.remove(PREVIOUS_ATTEMPTS);
-        self.notify_envoy_and_parent(fields, report);
+        self.finish(fields, report);
     }
 }
 

@@ -1,9 +1,10 @@
 //! What a request says about itself.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use http::request::Parts;
 use http::{HeaderMap, Method, Request, Version};
 use restraint_core::breaker::Claim;
 use restraint_core::budget::Bucket;
@@ -12,7 +13,9 @@ use restraint_core::less_margin;
 use super::caller::{Caller, Protocol};
 use super::settings::Settings;
 use super::target::Target;
-use crate::context::{InnerReports, Node, Owner, SetBy};
+use super::{lateness, routes};
+use crate::context::{InnerReports, Node, Owner, SetBy, ambient};
+use crate::engine::{Covered, Engine};
 use crate::http::fields::digits;
 use crate::http::{CallHeader, claim};
 use crate::policy::Mode;
@@ -22,19 +25,26 @@ const ENVOY_TIMEOUT: http::HeaderName =
     http::HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
 
 pub(super) struct Inbound {
+    call: CallHeader,
     pub(super) context: Option<Context>,
     pub(super) options: Option<Box<CallOptions>>,
     pub(super) target: Target,
+    pub(super) route_deadline: Option<Option<Duration>>,
+    pub(super) covered: Covered,
     /// Whether the runtime is too busy to serve it.
     pub(super) is_shed: bool,
     pub(super) streaming: bool,
     pub(super) upgrading: bool,
-    pub(super) relay: bool,
     pub(super) caller: Caller,
 }
 
 impl Inbound {
-    pub(super) fn read<B>(request: &mut Request<B>, policy: &Policy, settings: &Settings) -> Self {
+    /// The rest is filled in when the request [arrives](Self::arrive).
+    pub(super) fn read<B>(
+        request: &mut Request<B>,
+        policy: &Policy,
+        settings: &Arc<Settings>,
+    ) -> Self {
         let parent = request.extensions_mut().remove::<Context>();
         if settings.relay
             && settings.critical.contains_exactly(request.uri().path())
@@ -42,27 +52,54 @@ impl Inbound {
         {
             request.extensions_mut().insert(Claim::HealthCheck);
         }
-        let (headers, path) = (request.headers(), request.uri().path());
-        let mut call = CallHeader::from_headers(headers);
+        let mut call = CallHeader::from_headers(request.headers());
         let protocol = read_protocol(request, &mut call);
+        Self {
+            context: None,
+            options: None,
+            target: Target::of(request, protocol != Protocol::Http),
+            route_deadline: None,
+            covered: Covered::default(),
+            is_shed: false,
+            streaming: false,
+            // curl offers h2c with every cleartext request, and hyper never takes it up.
+            upgrading: request.method() == Method::CONNECT
+                || request
+                    .headers()
+                    .get(UPGRADE)
+                    .is_some_and(|protocol| protocol != "h2c"),
+            caller: Caller {
+                protocol,
+                nonce: call.nonce,
+                parent,
+                gets_report: policy.restraint_headers,
+                settings: Arc::clone(settings),
+            },
+            call,
+        }
+    }
 
-        let mut context = parent.clone().unwrap_or_default();
-        let mut max_wait = None;
-        if let Some(timeout) = envoy_timeout(headers).map(less_margin) {
-            // Envoy's clock starts when the upload ends, which only a call that relays it can see.
-            if has_body(request) {
-                max_wait = Some(timeout);
-            } else {
-                context = context.with_timeout(timeout);
+    /// Works out the request's context. That waits for the first poll, because a scope around
+    /// the layer's future is not there yet when the layer is called.
+    pub(super) fn arrive(&mut self, head: &Parts, engine: &Arc<Engine>) {
+        let policy = &engine.policy;
+        let mut context = self.inherit(head, policy);
+        let max_wait = self.limit_to_callers_time(head, &mut context);
+        let settings = &*self.caller.settings;
+        let mut tenant = self.call.tenant.take();
+        if let Some(hook) = &settings.request_context {
+            if let Some(tenant) = tenant.take() {
+                context = context.with_tenant(tenant);
             }
+            context = hook(head, context);
         }
-        if let Some(timeout) = call.timeout {
-            let now = clock::now();
-            let total = call.total.filter(|_| protocol == Protocol::Http);
-            context = context.until(now + less_margin(total.unwrap_or(timeout)));
-            context.deadline = context.deadline.min(now + less_margin(timeout));
-        }
+
+        let mut paths = routes::paths(head);
+        self.streaming = paths.clone().any(|path| settings.streaming.contains(path));
         let flags = &mut context.flags;
+        if paths.any(|path| settings.critical.contains(path)) {
+            flags.priority = Priority::Critical;
+        }
         flags.attempt = 1;
         flags.unpaid = false;
         // A relay has no fallback to leave time for.
@@ -71,58 +108,91 @@ impl Inbound {
         } else {
             SetBy::Server
         };
-        if call.owned {
-            let owner = if call.yields {
+        if self.call.owned {
+            let owner = if self.call.yields {
                 Owner::AboveWithReplica
             } else {
                 Owner::Above
             };
             flags.owner = flags.owner.max(owner);
         }
-        flags.retry |= call.attempt > Some(1);
-        if settings.critical.contains(path) {
-            flags.priority = Priority::Critical;
-        } else if let Some(priority) = call.priority.filter(|_| policy.trusted) {
-            flags.priority = priority;
+        flags.retry |= self.call.attempt > Some(1);
+
+        // A relay's parent is another request, which its application is serving.
+        if let Some(parent) = self.caller.parent.as_ref().filter(|_| !settings.relay) {
+            for outer in parent.servers().map(|outer| engine.covered_by(outer)) {
+                self.covered.permit |= outer.permit;
+                self.covered.count |= outer.count;
+                self.covered.give_up |= outer.give_up;
+            }
         }
-        let has_allowance = parent
-            .as_ref()
-            .is_some_and(|parent| parent.payer().request.is_some());
-        let node = Node {
-            tenant: call.tenant.filter(|_| policy.trusted),
-            allowance: settings
-                .retry_allowance
-                .filter(|_| !has_allowance && policy.mode == Mode::Enforce)
-                .map(Bucket::fixed),
-            mailbox: Some(Mutex::new(InnerReports::NOTHING)),
-            max_wait,
-            work: Some(Mutex::default()),
-            relay: Some(settings.relay),
-            ..Node::default()
+        self.route_deadline = settings.deadlines.find(head);
+        let own_deadline = self.route_deadline.unwrap_or(policy.deadline);
+        self.is_shed =
+            !self.covered.permit && lateness::should_shed(engine, &mut context, own_deadline);
+        let options = head.extensions.get::<CallOptions>().cloned().map(Box::new);
+        self.options = options.or_else(|| engine.classifiers.request(head));
+
+        let needs_allowance = policy.mode == Mode::Enforce && context.payer().request.is_none();
+        self.context = Some(
+            context.extend(Node {
+                tenant,
+                allowance: settings
+                    .retry_allowance
+                    .filter(|_| needs_allowance)
+                    .map(Bucket::fixed),
+                mailbox: Some(Mutex::new(InnerReports::NOTHING)),
+                max_wait,
+                // The layer that holds the permit is the one to keep it.
+                work: (!self.covered.permit).then(Mutex::default),
+                relay: Some(settings.relay),
+                server: Some(Arc::clone(engine) as _),
+                ..Node::default()
+            }),
+        );
+    }
+
+    /// The context that the request has from this process, with its priority. The caller's tenant
+    /// is left in `call` if it is the one to use.
+    fn inherit(&mut self, head: &Parts, policy: &Policy) -> Context {
+        let (call, parent) = (&mut self.call, self.caller.parent.clone());
+        // A client in this process says in its header what the server may know.
+        let is_surrounded = ambient::is_scope() || (parent.is_none() && call.attempt.is_none());
+        let around = is_surrounded.then(ambient::inherit).unwrap_or_default();
+        let priority = Some(around.priority())
+            .filter(|priority| *priority != Priority::Normal)
+            .or(call.priority.filter(|_| policy.trusted))
+            .or_else(|| self.caller.settings.priorities.find(head));
+        call.tenant
+            .take_if(|_| !policy.trusted || around.tenant().is_some());
+        let mut context = match parent {
+            Some(parent) if around.node.is_none() => parent.until(around.deadline),
+            Some(parent) => around.with_priority(parent.priority()).within(parent),
+            None => around,
         };
-        Self {
-            context: Some(context.extend(node)),
-            options: request
-                .extensions()
-                .get::<CallOptions>()
-                .cloned()
-                .map(Box::new),
-            target: Target::of(request, protocol != Protocol::Http),
-            is_shed: false,
-            streaming: settings.streaming.contains(path),
-            // curl offers h2c with every cleartext request, and hyper never takes it up.
-            upgrading: request.method() == Method::CONNECT
-                || headers
-                    .get(UPGRADE)
-                    .is_some_and(|protocol| protocol != "h2c"),
-            relay: settings.relay,
-            caller: Caller {
-                protocol,
-                nonce: call.nonce,
-                parent,
-                envoy: settings.envoy,
-            },
+        context.flags.priority = priority.unwrap_or(context.priority());
+        context
+    }
+
+    /// Shortens the deadline to the caller's. Returns how long the caller waits after its upload,
+    /// if that is all that is known.
+    fn limit_to_callers_time(&self, head: &Parts, context: &mut Context) -> Option<Duration> {
+        let envoy = envoy_timeout(&head.headers).map(less_margin);
+        // Envoy's clock starts when the upload ends, which only a call that relays it can see.
+        let max_wait = envoy.filter(|_| has_body(head));
+        if let Some(timeout) = envoy.filter(|_| max_wait.is_none()) {
+            *context = std::mem::take(context).with_timeout(timeout);
         }
+        if let Some(timeout) = self.call.timeout {
+            let now = clock::now();
+            let total = self
+                .call
+                .total
+                .filter(|_| self.caller.protocol == Protocol::Http);
+            *context = std::mem::take(context).until(now + less_margin(total.unwrap_or(timeout)));
+            context.deadline = context.deadline.min(now + less_margin(timeout));
+        }
+        max_wait
     }
 }
 
@@ -147,10 +217,10 @@ fn envoy_timeout(headers: &HeaderMap) -> Option<Duration> {
     (millis > 0).then(|| Duration::from_millis(millis))
 }
 
-fn has_body<B>(request: &Request<B>) -> bool {
-    match request.headers().get(CONTENT_LENGTH) {
+fn has_body(head: &Parts) -> bool {
+    match head.headers.get(CONTENT_LENGTH) {
         Some(length) => length != "0",
-        None if request.version() >= Version::HTTP_2 => !request.method().is_safe(),
-        None => request.headers().contains_key(TRANSFER_ENCODING),
+        None if head.version >= Version::HTTP_2 => !head.method.is_safe(),
+        None => head.headers.contains_key(TRANSFER_ENCODING),
     }
 }

@@ -36,8 +36,8 @@ thread_local! {
 }
 
 /// Says whether a request has waited in the runtime for too long. If not, it takes the wait off
-/// the deadline that the request came with.
-pub(super) fn should_shed(engine: &Engine, context: &mut Context) -> bool {
+/// the deadline that the request came with. `own` is the server's deadline for it.
+pub(super) fn should_shed(engine: &Engine, context: &mut Context, own: Option<Duration>) -> bool {
     let Some(busy) = engine
         .admission
         .as_ref()
@@ -46,7 +46,7 @@ pub(super) fn should_shed(engine: &Engine, context: &mut Context) -> bool {
         return false;
     };
     // With no deadline, nothing tells a caller who has left from one who waits gladly.
-    let has_deadline = context.deadline != Moment::NEVER || engine.policy.deadline.is_some();
+    let has_deadline = context.deadline != Moment::NEVER || own.is_some();
     if !has_deadline || context.priority() == Priority::Critical {
         return false;
     }
@@ -54,7 +54,7 @@ pub(super) fn should_shed(engine: &Engine, context: &mut Context) -> bool {
     let patience = context
         .deadline
         .since(now)
-        .min(engine.policy.deadline.unwrap_or(Duration::MAX));
+        .min(own.unwrap_or(Duration::MAX));
     if patience < LEAST_PATIENCE {
         return false;
     }

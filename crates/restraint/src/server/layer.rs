@@ -1,13 +1,19 @@
 //! The server layer and its settings.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use http::request::Parts;
 
 use super::settings::Settings;
 use crate::engine::{HasAdmission, HasDeadline, Live, Stages};
 use crate::http::paths::Paths;
-use crate::{Builder, Priority, Snapshot};
+use crate::policy::InvalidPolicy;
+use crate::{Builder, Context, Priority, Report, Snapshot};
 
-/// Protects an HTTP or gRPC server, and gives its handlers' calls the request's [`Context`](crate::Context).
+/// Protects an HTTP or gRPC server, and gives its handlers' calls the request's [`Context`].
 ///
 /// It holds each request to the deadline that it came with or to its own, limits and sheds load,
 /// and says in `Restraint-Report` what happened. Refusals are responses, so the inner service's
@@ -48,6 +54,9 @@ impl ServerLayer {
 
     /// A builder that starts from these settings and keeps the counts. The limits are shared only
     /// while their settings stay the same.
+    ///
+    /// The result may guard a route inside this layer. A request that passes both takes one permit
+    /// from a limit that they share, and is counted once.
     pub fn to_builder(&self) -> Builder<Self> {
         Builder::continuing(&self.engine, Settings::clone(&self.settings))
     }
@@ -80,6 +89,81 @@ impl HasDeadline for ServerLayer {}
 impl HasAdmission for ServerLayer {}
 
 impl Builder<ServerLayer> {
+    /// Lets `hook` set each request's tenant, priority and deadline, before the request queues.
+    ///
+    /// It is handed the context that the request would otherwise have, and replaces any earlier
+    /// hook. A timeout that it sets can only shorten the route's. Critical paths stay critical.
+    ///
+    /// ```
+    /// use restraint::ServerLayer;
+    ///
+    /// /// Put into the request's extensions by the middleware that authenticates it.
+    /// #[derive(Clone)]
+    /// struct Account(String);
+    ///
+    /// let server = ServerLayer::builder().request_context(|request, context| match request.extensions.get() {
+    ///     Some(Account(name)) => context.with_tenant(name),
+    ///     None => context,
+    /// });
+    /// ```
+    pub fn request_context(
+        mut self,
+        hook: impl Fn(&Parts, Context) -> Context + Send + Sync + 'static,
+    ) -> Self {
+        self.extra.request_context = Some(Arc::new(hook));
+        self
+    }
+
+    /// Gives the routes that fit `pattern` this deadline in place of the layer's, or `None` for no
+    /// deadline but their caller's.
+    ///
+    /// A pattern is written as for axum, such as `/orders/{id}` or `/admin/{*rest}`, and the most
+    /// exact one applies. If the layer is on a nested router, it may have that router's prefix or not.
+    pub fn route_deadline(mut self, pattern: &str, deadline: impl Into<Option<Duration>>) -> Self {
+        let inserted = match deadline.into() {
+            Some(Duration::ZERO) => Err("needs a deadline that is longer than zero".into()),
+            deadline => self.extra.deadlines.insert(pattern, deadline),
+        };
+        self.checking("route_deadline", pattern, inserted)
+    }
+
+    /// Gives the routes that fit [`pattern`](Self::route_deadline) this priority, unless a
+    /// [trusted](Self::trusted) caller sends one.
+    pub fn route_priority(mut self, pattern: &str, priority: Priority) -> Self {
+        let inserted = self.extra.priorities.insert(pattern, priority);
+        self.checking("route_priority", pattern, inserted)
+    }
+
+    fn checking(mut self, key: &'static str, pattern: &str, result: Result<(), String>) -> Self {
+        if let Err(problem) = result {
+            let problem = format!("has the pattern {pattern:?}, which {problem}");
+            self.invalid
+                .get_or_insert(InvalidPolicy::explained(key, problem));
+        }
+        self
+    }
+
+    /// Lets `hook` edit each response that restraint makes: for a request that is shed or runs out
+    /// of time, and for an [`Error`](crate::Error) that a handler returns. gRPC keeps its statuses.
+    ///
+    /// It is handed the usual response, whose `Retry-After` stays unless it is removed.
+    ///
+    /// ```
+    /// use restraint::{ServerLayer, Stop};
+    ///
+    /// let server = ServerLayer::builder().shape_refusal(|report, response| {
+    ///     let code = report.stop().map_or("failed", Stop::as_str);
+    ///     *response.body_mut() = format!(r#"{{"error":"{code}"}}"#).into();
+    /// });
+    /// ```
+    pub fn shape_refusal(
+        mut self,
+        hook: impl Fn(Report, &mut Response<Bytes>) + Send + Sync + 'static,
+    ) -> Self {
+        self.extra.shape_refusal = Some(Arc::new(hook));
+        self
+    }
+
     /// Paths whose responses may stream for longer than the deadline. There the configured
     /// deadline ends at the response headers and is not sent on, as it is for upgrades.
     ///

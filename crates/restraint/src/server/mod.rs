@@ -7,6 +7,7 @@ mod grpc;
 mod inbound;
 mod lateness;
 mod layer;
+mod routes;
 mod service;
 mod settings;
 mod span;

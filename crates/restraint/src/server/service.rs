@@ -12,12 +12,12 @@ use tower_service::Service;
 
 use super::exchange::{HandlerFuture, HandlerResult, ServerExchange};
 use super::inbound::Inbound;
-use super::lateness;
 use super::layer::ServerLayer;
 use super::span::RequestSpan;
 use crate::BoxError;
 use crate::engine::Call;
 use crate::http::ResponseBody;
+use crate::layers::MustBeClone;
 
 impl<S> Layer<S> for ServerLayer {
     type Service = Server<S>;
@@ -53,7 +53,7 @@ impl<S> Server<S> {
 
 impl<S, In, Out> Service<Request<In>> for Server<S>
 where
-    S: Service<Request<In>, Response = Response<Out>> + Clone,
+    S: Service<Request<In>, Response = Response<Out>> + MustBeClone,
     S::Error: 'static,
     Out: Body<Data = Bytes> + Unpin,
     Out::Error: Into<BoxError>,
@@ -68,10 +68,7 @@ where
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let (engine, settings) = (self.layer.engine.current(), &self.layer.settings);
-        let mut inbound = Inbound::read(&mut request, &engine.policy, settings);
-        if let Some(context) = &mut inbound.context {
-            inbound.is_shed = lateness::should_shed(&engine, context);
-        }
+        let inbound = Inbound::read(&mut request, &engine.policy, settings);
         ServerFuture {
             span: RequestSpan::new(&request),
             call: Call::new(

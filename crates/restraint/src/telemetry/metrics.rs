@@ -1,20 +1,20 @@
-//! Metrics through the `metrics` facade. Handles are made once, when the first call ends, so the
-//! recorder may be installed after a layer is built but must be there before it is used.
+//! Metrics through the `metrics` facade. Handles are made once, by the first call that needs each,
+//! so the recorder may be installed after a layer is built but must be there before it is used.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use metrics::{Counter, Gauge, Histogram, Label, Unit, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Histogram, Label, SharedString, Unit, counter, gauge, histogram};
 use restraint_core::breaker::Change;
 use restraint_core::{Keyed, Moment};
 
 use super::{Finished, Levels};
-use crate::{BreakerState, Grounds, Intervention, Paced, Stop};
+use crate::{BreakerState, Class, Grounds, Intervention, Paced, Stop};
 
 /// Operations with series of their own. Any more are labelled `other`.
 const MAX_OPERATIONS: u32 = 256;
-/// Gauges follow every failure, but successes only this often.
+/// The gauges that are not [`Load`] follow every failure, but successes only this often.
 const GAUGE_GAP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
@@ -23,17 +23,26 @@ pub(super) struct Metrics {
     labels: Vec<Label>,
     unnamed: OnceLock<Series>,
     operations: Keyed<OnceLock<Series>>,
+    load: OnceLock<Load>,
     gauges: OnceLock<Gauges>,
     gauges_due: AtomicU64,
 }
 
 #[derive(Debug)]
 struct Series {
-    labels: Vec<Label>,
     duration: Histogram,
     attempts: Counter,
     succeeded: Counter,
-    stopped: [OnceLock<Counter>; Stop::ALL.len()],
+    stopped: [Counter; Stop::ALL.len()],
+    /// One for all operations, so that it is there before any of them is known.
+    ambiguous: Counter,
+}
+
+/// They are moved up and down, and never set, so that threads can't leave a stale value.
+#[derive(Debug)]
+pub(super) struct Load {
+    pub(super) in_flight: Gauge,
+    pub(super) queued: Gauge,
 }
 
 /// Each is registered when it first has a value, so a layer has only those of its stages.
@@ -41,8 +50,6 @@ struct Series {
 struct Gauges {
     tokens: OnceLock<Gauge>,
     breaker: OnceLock<Gauge>,
-    in_flight: OnceLock<Gauge>,
-    queued: OnceLock<Gauge>,
     limit: OnceLock<Gauge>,
     guard_limit: OnceLock<Gauge>,
     runtime_busy: OnceLock<Gauge>,
@@ -57,9 +64,72 @@ impl Metrics {
             ],
             unnamed: OnceLock::new(),
             operations: Keyed::new(MAX_OPERATIONS, Duration::MAX, OnceLock::new()),
+            load: OnceLock::new(),
             gauges: OnceLock::new(),
             gauges_due: 0.into(),
         }
+    }
+
+    /// It keeps no handle, since the recorder may be yet to come.
+    pub(super) fn announce(&self, is_observing: bool, levels: Levels) {
+        describe();
+        self.start_counters();
+        for intervention in Intervention::ALL.iter().filter(|_| is_observing) {
+            self.count_intervention(*intervention, 0);
+        }
+        for state in [BreakerState::Open, BreakerState::Closed] {
+            if levels.breaker.is_some() {
+                self.transitions(state).increment(0);
+            }
+        }
+        if levels.load.is_some() {
+            self.start_load();
+        }
+        self.set(&Gauges::default(), levels);
+    }
+
+    #[inline(always)]
+    pub(super) fn load(&self) -> &Load {
+        self.load.get_or_init(|| {
+            self.start_counters();
+            self.start_load()
+        })
+    }
+
+    #[cold]
+    fn start_load(&self) -> Load {
+        let start = |name| {
+            let gauge = gauge!(name, self.labels.clone());
+            gauge.increment(0);
+            gauge
+        };
+        Load {
+            in_flight: start("restraint_in_flight"),
+            queued: start("restraint_queued"),
+        }
+    }
+
+    #[cold]
+    fn start_counters(&self) {
+        let labels = self.labels_with("operation", "");
+        drop((
+            self.ambiguous(),
+            calls(&labels, "success"),
+            stopped(&labels),
+        ));
+    }
+
+    fn ambiguous(&self) -> Counter {
+        at_zero(counter!("restraint_ambiguous_total", self.labels.clone()))
+    }
+
+    fn transitions(&self, state: BreakerState) -> Counter {
+        let labels = self.labels_with("state", state.as_str());
+        counter!("restraint_breaker_transitions_total", labels)
+    }
+
+    fn labels_with(&self, key: &'static str, value: impl Into<SharedString>) -> Vec<Label> {
+        [&self.labels[..], &[Label::new(key, value)]].concat()
     }
 
     #[inline(always)]
@@ -84,19 +154,13 @@ impl Metrics {
             Change::Shifted(refusing) => (None, Some(refusing.grounds)),
             Change::Closed(_) => (Some(BreakerState::Closed), None),
         };
-        let with =
-            |key, value: &'static str| [&self.labels[..], &[Label::new(key, value)]].concat();
         if let Some(state) = state {
-            counter!(
-                "restraint_breaker_transitions_total",
-                with("state", state.as_str())
-            )
-            .increment(1);
+            self.transitions(state).increment(1);
         }
         for each in Grounds::ALL.iter().filter(|_| is_shared) {
             gauge!(
                 "restraint_breaker_refusing",
-                with("evidence", each.as_str())
+                self.labels_with("evidence", each.as_str())
             )
             .set(u8::from(grounds == Some(*each)));
         }
@@ -104,8 +168,7 @@ impl Metrics {
     }
 
     pub(super) fn count_intervention(&self, intervention: Intervention, count: u64) {
-        let mut labels = self.labels.clone();
-        labels.push(Label::new("intervention", intervention.as_str()));
+        let labels = self.labels_with("intervention", intervention.as_str());
         counter!("restraint_observed_total", labels).increment(count);
     }
 
@@ -131,6 +194,10 @@ impl Metrics {
             describe();
             Gauges::default()
         });
+        self.set(gauges, levels);
+    }
+
+    fn set(&self, gauges: &Gauges, levels: Levels) {
         let set = |gauge: &OnceLock<Gauge>, name: &'static str, value: f64| {
             gauge
                 .get_or_init(|| gauge!(name, self.labels.clone()))
@@ -155,12 +222,6 @@ impl Metrics {
         }
         if let Some(load) = levels.load {
             set(
-                &gauges.in_flight,
-                "restraint_in_flight",
-                load.in_flight.into(),
-            );
-            set(&gauges.queued, "restraint_queued", load.queued.into());
-            set(
                 &gauges.limit,
                 "restraint_concurrency_limit",
                 load.limit.into(),
@@ -172,14 +233,13 @@ impl Metrics {
 
     #[cold]
     fn series(&self, operation: &str) -> Series {
-        let mut labels = self.labels.clone();
-        labels.push(Label::new("operation", operation.to_owned()));
+        let labels = self.labels_with("operation", operation.to_owned());
         Series {
             duration: histogram!("restraint_call_duration_seconds", labels.clone()),
             attempts: counter!("restraint_attempts_total", labels.clone()),
             succeeded: calls(&labels, "success"),
-            stopped: Default::default(),
-            labels,
+            stopped: stopped(&labels),
+            ambiguous: self.ambiguous(),
         }
     }
 }
@@ -192,18 +252,29 @@ impl Series {
         self.attempts.increment(call.sent.into());
         match call.report.stop() {
             None => self.succeeded.increment(1),
-            Some(stop) => self.stopped[stop as usize]
-                .get_or_init(|| calls(&self.labels, stop.as_str()))
-                .increment(1),
+            Some(stop) => {
+                self.stopped[stop as usize].increment(1);
+                if call.report.class() == Some(Class::Ambiguous) {
+                    self.ambiguous.increment(1);
+                }
+            }
         }
     }
 }
 
 fn calls(labels: &[Label], outcome: &'static str) -> Counter {
-    counter!(
-        "restraint_calls_total",
-        [labels, &[Label::new("outcome", outcome)]].concat()
-    )
+    let labels = [labels, &[Label::new("outcome", outcome)]].concat();
+    at_zero(counter!("restraint_calls_total", labels))
+}
+
+fn stopped(labels: &[Label]) -> [Counter; Stop::ALL.len()] {
+    std::array::from_fn(|index| calls(labels, Stop::ALL[index].as_str()))
+}
+
+/// Some recorders show a series only once it has been written to.
+fn at_zero(counter: Counter) -> Counter {
+    counter.increment(0);
+    counter
 }
 
 fn describe() {
@@ -225,6 +296,10 @@ fn describe() {
     describe_counter!(
         "restraint_breaker_transitions_total",
         "Times a circuit opened or closed"
+    );
+    describe_counter!(
+        "restraint_ambiguous_total",
+        "Calls that failed but may have taken effect, and can't be repeated"
     );
     describe_counter!(
         "restraint_observed_total",

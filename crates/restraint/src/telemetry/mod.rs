@@ -9,6 +9,7 @@ mod refusals;
 mod spans;
 mod spell;
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -34,6 +35,7 @@ pub(crate) struct Telemetry {
     pub(crate) shedding: spell::Spell,
     warnings_paid_until: AtomicU64,
     unwarned: AtomicU64,
+    order_warning: Once,
     #[cfg(feature = "metrics")]
     metrics: metrics::Metrics,
 }
@@ -52,6 +54,7 @@ impl Telemetry {
             shedding: spell::Spell::default(),
             warnings_paid_until: AtomicU64::new(0),
             unwarned: AtomicU64::new(0),
+            order_warning: Once::new(),
             #[cfg(feature = "metrics")]
             metrics: metrics::Metrics::new(name, kind),
         }
@@ -59,6 +62,28 @@ impl Telemetry {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Gives the metrics their first values, so that an alert sees the first change.
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn announce(&self, is_observing: bool, levels: impl FnOnce() -> Levels) {
+        #[cfg(feature = "metrics")]
+        self.metrics.announce(is_observing, levels());
+    }
+
+    /// Counts permits as they are taken and given back.
+    #[inline(always)]
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn add_in_flight(&self, change: i8) {
+        #[cfg(feature = "metrics")]
+        self.metrics.load().in_flight.increment(change);
+    }
+
+    /// Counts places in the queue as they are taken and left.
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn add_queued(&self, change: i8) {
+        #[cfg(feature = "metrics")]
+        self.metrics.load().queued.increment(change);
     }
 
     /// Counts a call. It goes into the metrics of calls only if it `is_timed`.
@@ -129,6 +154,16 @@ impl Telemetry {
             suppressed = self.unwarned.swap(0, Relaxed),
             "a call gave up"
         );
+    }
+
+    pub(crate) fn budget_is_outside_retries(&self) {
+        self.order_warning.call_once(|| {
+            tracing::warn!(
+                target: "restraint",
+                dependency = self.name(),
+                "a BudgetLayer is outside the RetryLayer, so it limits no retries; put it inside"
+            );
+        });
     }
 
     #[inline]

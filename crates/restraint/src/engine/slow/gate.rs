@@ -161,7 +161,7 @@ impl Gate {
         match std::mem::replace(&mut self.step, Step::Passed) {
             Step::Queued(place) => {
                 if let Some(admission) = &engine.admission {
-                    admission.leave(place, now);
+                    admission.leave(engine, place, now);
                 }
             }
             Step::SharedBudget(_) => {

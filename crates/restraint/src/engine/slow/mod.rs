@@ -191,6 +191,7 @@ impl<F, R> SlowPath<F, R> {
         }
         steps::dropped(
             engine,
+            exchange,
             &call.context,
             call.ledger,
             in_flight,

@@ -35,7 +35,8 @@ pub(in crate::engine) struct Permit {
 
 impl Permit {
     #[inline(always)]
-    const fn new(grant: Grant, now: Moment) -> Self {
+    fn new(engine: &Engine, grant: Grant, now: Moment) -> Self {
+        engine.telemetry.add_in_flight(1);
         Self {
             grant,
             granted: now,
@@ -56,6 +57,7 @@ impl Drop for Permit {
 #[derive(Debug)]
 pub(crate) struct SparePermit {
     admission: Arc<Admission>,
+    telemetry: Arc<crate::telemetry::Telemetry>,
     is_taken: bool,
 }
 
@@ -63,6 +65,7 @@ pub(crate) struct SparePermit {
 impl SparePermit {
     pub(crate) fn take(mut self) -> Self {
         self.admission.occupy();
+        self.telemetry.add_in_flight(1);
         self.is_taken = true;
         self
     }
@@ -71,7 +74,11 @@ impl SparePermit {
 #[cfg(feature = "http")]
 impl Drop for SparePermit {
     fn drop(&mut self) {
-        if self.is_taken && self.admission.release() {
+        if !self.is_taken {
+            return;
+        }
+        self.telemetry.add_in_flight(-1);
+        if self.admission.release() {
             self.admission
                 .settle(Grant::AT_ONCE, None, crate::clock::now());
         }
@@ -86,9 +93,7 @@ impl AdmissionStage {
         predecessors: Predecessors<'_, Self>,
     ) -> Option<Self> {
         let policy = policy.admission.clone()?;
-        let is_parents = |own: &Self| {
-            (predecessors.parent).is_some_and(|it| Arc::ptr_eq(&it.admission, &own.admission))
-        };
+        let is_parents = |own: &Self| predecessors.parent.is_some_and(|it| it.is_shared_with(own));
         let admission = match (predecessors.parent, predecessors.own) {
             (Some(parent), _) if parent.policy == policy => Arc::clone(&parent.admission),
             (_, Some(own)) if !is_parents(own) => {
@@ -108,6 +113,10 @@ impl AdmissionStage {
         Some(Self { policy, admission })
     }
 
+    pub(in crate::engine) fn is_shared_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.admission, &other.admission)
+    }
+
     /// An attempt that is queued must [poll](Self::poll) its place, or [leave](Self::leave) it.
     #[inline(always)]
     pub(in crate::engine) fn enter<X: HasKind>(
@@ -123,7 +132,7 @@ impl AdmissionStage {
             context.flags.retry || candidate.is_retry,
         );
         if self.admission.try_admit(rank) {
-            return Ok(Permit::new(Grant::AT_ONCE, now));
+            return Ok(Permit::new(engine, Grant::AT_ONCE, now));
         }
         std::hint::cold_path();
         if self
@@ -144,6 +153,9 @@ impl AdmissionStage {
             latest_start: (candidate.latest_start)(),
         };
         let turn = self.admission.arrive(arrival, now, waker);
+        if matches!(turn, Turn::Waiting(..)) {
+            engine.telemetry.add_queued(1);
+        }
         self.report_change(engine, now);
         permit_for(engine, turn, now)
     }
@@ -155,14 +167,19 @@ impl AdmissionStage {
         now: Moment,
         waker: &Waker,
     ) -> Result<Permit, Blocked> {
-        permit_for(engine, self.admission.poll(place, now, waker), now)
+        let turn = self.admission.poll(place, now, waker);
+        if !matches!(turn, Turn::Waiting(..)) {
+            engine.telemetry.add_queued(-1);
+        }
+        permit_for(engine, turn, now)
     }
 
     pub(super) fn meet_open_circuit(&self, kind: KindId, now: Moment) -> Option<Moment> {
         self.admission.meet_open_circuit(kind, now)
     }
 
-    pub(in crate::engine) fn leave(&self, place: Place, now: Moment) {
+    pub(in crate::engine) fn leave(&self, engine: &Engine, place: Place, now: Moment) {
+        engine.telemetry.add_queued(-1);
         self.admission.leave(place, now);
     }
 
@@ -175,6 +192,7 @@ impl AdmissionStage {
         health: Health,
         now: Moment,
     ) {
+        engine.telemetry.add_in_flight(-1);
         let is_wanted = self.admission.release();
         if is_wanted || health != Health::Healthy || permit.fate.is_some() {
             self.follow_up(engine, call, permit, health, is_wanted, now);
@@ -254,9 +272,10 @@ impl AdmissionStage {
 
     /// A permit for work that goes on after its attempt, which is about to give its own back.
     #[cfg(feature = "http")]
-    pub(crate) fn spare(&self) -> SparePermit {
+    pub(crate) fn spare(&self, engine: &Engine) -> SparePermit {
         SparePermit {
             admission: Arc::clone(&self.admission),
+            telemetry: Arc::clone(&engine.telemetry),
             is_taken: false,
         }
     }
@@ -280,7 +299,7 @@ impl AdmissionStage {
 
 fn permit_for(engine: &Engine, turn: Turn, now: Moment) -> Result<Permit, Blocked> {
     match turn {
-        Turn::Admitted(grant) => Ok(Permit::new(grant, now)),
+        Turn::Admitted(grant) => Ok(Permit::new(engine, grant, now)),
         Turn::Shed => {
             engine.note_shed(now);
             Err(SHED)

@@ -22,7 +22,7 @@ const NO_SHARED_BUDGET: InvalidPolicy = InvalidPolicy::new(
 
 pub(crate) struct BudgetStage {
     policy: BudgetPolicy,
-    /// Retries that are only imagined must not spend what real ones draw on.
+    /// Retries that are only imagined spend neither an allowance nor a shared budget.
     mode: Mode,
     budget: Arc<Budget>,
     /// Stands in for the dependency's own bucket. Those of requests and tenants stay in `budget`.
@@ -46,7 +46,7 @@ impl BudgetStage {
         if policy.fleet.is_some() && shared.is_none() {
             return Err(NO_SHARED_BUDGET);
         }
-        let is_same = |it: &Self| it.policy == policy && it.mode == mode;
+        let is_same = |it: &Self| it.policy == policy;
         let budget = match predecessors.choose(is_same) {
             Some(previous) if is_same(previous) => Arc::clone(&previous.budget),
             Some(previous) => Arc::new(previous.budget.reconfigured(&policy, clock::now())),

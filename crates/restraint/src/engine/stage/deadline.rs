@@ -48,11 +48,12 @@ impl DeadlineStage {
         }
     }
 
-    /// Shortens the deadline in `context` to the policy's, and returns the call's cutoff.
+    /// Shortens the deadline in `context` to the route's or else the policy's, and returns the call's cutoff.
     #[inline(always)]
     pub(in crate::engine) fn enter<K: Stages>(
         &self,
         context: &mut Context,
+        of_route: Option<Option<Duration>>,
         is_streaming: bool,
         now: Moment,
     ) -> Cutoff {
@@ -68,7 +69,8 @@ impl DeadlineStage {
             context.deadline,
             context.flags.deadline_set_by == SetBy::Dependency,
         );
-        let Some(configured) = self.deadline.filter(|_| K::DEADLINE) else {
+        let configured = of_route.map_or(self.deadline, |deadline| deadline.map(nanos));
+        let Some(configured) = configured.filter(|_| K::DEADLINE) else {
             return if inherited.at == Moment::NEVER {
                 self.max_wait(context, now)
             } else {
