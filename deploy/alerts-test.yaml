@@ -58,6 +58,19 @@ tests:
           - exp_labels: { severity: ticket, job: bad, dependency: stock, upstream: "http://a" }
             exp_annotations: { summary: "The circuit of http://a stays open" }
 
+  - name: a circuit that closes each minute, but not one that recovered once
+    interval: 1m
+    input_series:
+      - { series: 'restraint_breaker_transitions_total{job="bad", dependency="stock", upstream="http://a", state="closed"}', values: 0+1x20 }
+      - { series: 'restraint_breaker_transitions_total{job="good", dependency="stock", upstream="http://a", state="open"}', values: 0+1x20 }
+      - { series: 'restraint_breaker_transitions_total{job="good", dependency="stock", upstream="http://a", state="closed"}', values: 0x17 1x2 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: RestraintCircuitFlapping
+        exp_alerts:
+          - exp_labels: { severity: ticket, job: bad, dependency: stock, upstream: "http://a" }
+            exp_annotations: { summary: "The circuit of http://a keeps opening and closing" }
+
   - name: a budget that stays empty, but not one that was empty once
     interval: 1m
     input_series:
@@ -143,6 +156,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: ticket, job: bad }
             exp_annotations: { summary: "The settings can't be loaded, and a proxy that restarts will not come up" }
+
+  - name: a rehearsal that was forgotten, but not a fresh one
+    interval: 1m
+    input_series:
+      - { series: 'restraint_injecting_faults{job="bad", dependency="stock", route="/a"}', values: 1x70 }
+      - { series: 'restraint_injecting_faults{job="good", dependency="stock", route="/a"}', values: _x50 1x20 }
+    alert_rule_test:
+      - eval_time: 70m
+        alertname: RestraintFaultsLeftOn
+        exp_alerts:
+          - exp_labels: { severity: ticket, job: bad, dependency: stock, route: /a }
+            exp_annotations: { summary: "Faults have been injected on /a for an hour" }
 
   - name: dropped spans, but not exported ones
     interval: 1m

@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: "The circuit of {{ $labels.upstream }} stays open"
 
+      # One that opens and closes again and again is seldom open when it is scraped.
+      - alert: RestraintCircuitFlapping
+        expr: max by (job, dependency, upstream) (increase(restraint_breaker_transitions_total{state="closed"}[15m])) > 5
+        labels: { severity: ticket }
+        annotations:
+          summary: "The circuit of {{ $labels.upstream }} keeps opening and closing"
+
       - alert: RestraintRetryBudgetSpent
         expr: sum by (job, dependency) (rate(restraint_calls_total{outcome="budget"}[5m])) > 0
         for: 10m
@@ -90,6 +97,13 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "The settings can't be loaded, and a proxy that restarts will not come up"
+
+      - alert: RestraintFaultsLeftOn
+        expr: max by (job, dependency, route) (restraint_injecting_faults) == 1
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: "Faults have been injected on {{ $labels.route }} for an hour"
 
       - alert: RestraintTelemetryDropped
         expr: |

@@ -53,6 +53,9 @@ fn print(loaded: &Result<Settings, Problem>, warnings: &[Warning]) -> std::io::R
         Ok(settings) => drop(std::io::stdout().write_all(in_force::describe(settings).as_bytes())),
         Err(problem) => complain(problem),
     }
+    for note in loaded.iter().flat_map(Settings::notes) {
+        writeln!(std::io::stderr(), "note: {note}")?;
+    }
     (warnings.iter()).try_for_each(|warning| writeln!(std::io::stderr(), "warning: {warning}"))
 }
 
@@ -62,6 +65,7 @@ fn to_json(loaded: &Result<Settings, Problem>, warnings: &[Warning], is_ok: bool
         "ok": is_ok,
         "error": loaded.as_ref().err(),
         "warnings": warnings,
+        "notes": settings.map_or(Vec::new(), Settings::notes),
         "settings": settings.and_then(|it| in_force::describe(it).parse::<toml::Table>().ok()),
         "routes": settings.map(routes),
     })

@@ -13,6 +13,7 @@ mod words;
 pub mod admission;
 pub mod breaker;
 pub mod budget;
+pub mod grpc;
 mod keyed;
 pub mod kind;
 mod latency;

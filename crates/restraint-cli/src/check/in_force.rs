@@ -94,6 +94,9 @@ fn changes(settings: &Settings, route: &Route) -> Table {
     let (base, own) = (policy(&dependency.policy), policy(&route.policy));
     let mut keys = table(&route.matcher);
     keys.insert("dependency".into(), dependency.name.as_str().into());
+    if !route.faults.is_empty() {
+        keys.extend(Value::try_from(&route.faults).map(|faults| ("faults".into(), faults)));
+    }
     if base.contains_key("hedge") && !own.contains_key("hedge") {
         keys.insert("hedge".into(), "off".into());
     }

@@ -4,11 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use restraint::Policy;
+use restraint::policy::Mode;
 use serde_json::{Value, json};
 
 pub(super) struct WorstCase {
     attempts: u32,
-    limit: Duration,
+    /// An observed request has none.
+    limit: Option<Duration>,
     /// What the limit runs to.
     until: &'static str,
     backoff: Duration,
@@ -19,6 +21,15 @@ pub(super) struct WorstCase {
 impl WorstCase {
     /// `allowance` is the listener's, in retries.
     pub(super) fn of(policy: &Policy, allowance: u32) -> Self {
+        if policy.mode == Mode::Observe {
+            return Self {
+                attempts: 1,
+                limit: None,
+                until: "the end of the body",
+                backoff: Duration::ZERO,
+                all_timeouts: None,
+            };
+        }
         let attempts = policy.attempts.min(allowance.saturating_add(1));
         let all_timeouts = policy
             .attempt_timeout
@@ -39,7 +50,7 @@ impl WorstCase {
             .fold(Duration::ZERO, Duration::saturating_add);
         Self {
             attempts,
-            limit,
+            limit: Some(limit),
             until,
             backoff: backoff.min(limit),
             all_timeouts: (policy.attempt_timeout).map(|each| {
@@ -54,7 +65,7 @@ impl WorstCase {
         let millis = |time: Duration| time.as_secs_f64() * 1e3;
         json!({
             "attempts": self.attempts,
-            "limit_ms": millis(self.limit),
+            "limit_ms": self.limit.map(millis),
             "until": self.until,
             "backoff_ms": millis(self.backoff),
             "all_timeouts_ms": self.all_timeouts.map(millis),
@@ -65,11 +76,12 @@ impl WorstCase {
 /// As comments in TOML.
 impl fmt::Display for WorstCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (attempts, limit, until) = (self.attempts, self.limit, self.until);
+        let (attempts, until) = (self.attempts, self.until);
+        let limit = self.limit.map_or("no limit".into(), |it| format!("{it:?}"));
         let plural = if attempts == 1 { "" } else { "s" };
         writeln!(
             f,
-            "# Worst case for a request: {attempts} attempt{plural}, and {limit:?} to {until}."
+            "# Worst case for a request: {attempts} attempt{plural}, and {limit} to {until}."
         )?;
         if attempts > 1 {
             writeln!(f, "# Of that, backoff takes at most {:?}.", self.backoff)?;

@@ -17,8 +17,10 @@ use super::files::{self, FileShare};
 use super::loops::LoopGuard;
 use super::message::correlation::Placement;
 use super::telemetry::{Recorder, Tracer};
-use super::upstream::{Backend, Clients};
-use crate::settings::{self, AccessLog, Address, Direction, General, Limits, RouteIndex, Settings};
+use super::upstream::{Backend, Clients, Rehearsal};
+use crate::settings::{
+    self, AccessLog, Address, Direction, General, Limits, RouteIndex, Settings, Trial,
+};
 
 /// Connections to the admin socket, which are counted apart from all others.
 const MAX_ADMIN_CONNECTIONS: u32 = 128;
@@ -53,7 +55,9 @@ pub(crate) enum Role {
 }
 
 pub(crate) struct Listener {
-    pub(crate) server: ServerLayer,
+    server: ServerLayer,
+    /// The same in observe mode, in which it adds no header and ends no request.
+    observing_server: ServerLayer,
     pub(crate) index: RouteIndex,
     pub(crate) routes: Vec<Route>,
     pub(crate) placement: Placement,
@@ -68,6 +72,7 @@ pub(crate) struct Route {
     pub(crate) call_durations: Histogram,
     pub(crate) recorder: Recorder,
     pub(crate) options: Option<CallOptions>,
+    pub(crate) rehearsal: Option<Rehearsal>,
     pub(crate) is_trusted: bool,
     pub(crate) is_streaming: bool,
     /// It calls an API over TLS, which the way to the proxy does not concern.
@@ -124,12 +129,13 @@ impl Plan {
                 )?)),
             });
         }
+        let trials = settings.trials();
         let plan = Self {
             general: settings.general,
             backends: backends.into(),
             replay_memory,
         };
-        sockets.extend(plan.admin_socket(status));
+        sockets.extend(plan.admin_socket(trials, status));
         Ok((plan, sockets))
     }
 
@@ -137,7 +143,11 @@ impl Plan {
         self.backends.iter().find(|backend| backend.name == name)
     }
 
-    fn admin_socket(&self, status: &Arc<admin::Status>) -> Option<SocketConfig> {
+    fn admin_socket(
+        &self,
+        trials: Vec<Trial>,
+        status: &Arc<admin::Status>,
+    ) -> Option<SocketConfig> {
         Some(SocketConfig {
             address: self.general.admin.clone()?,
             files: FileShare::SET_ASIDE,
@@ -150,6 +160,7 @@ impl Plan {
                 &self.general,
                 Arc::clone(&self.backends),
                 self.replay_memory.clone(),
+                trials,
                 Arc::clone(status),
             ))),
         })
@@ -220,6 +231,14 @@ impl SocketConfig {
 }
 
 impl Listener {
+    pub(crate) fn server_for(&self, route: &Route) -> &ServerLayer {
+        if route.mode == Mode::Observe {
+            &self.observing_server
+        } else {
+            &self.server
+        }
+    }
+
     fn new(
         listener: &settings::Listener,
         settings: &Settings,
@@ -238,7 +257,7 @@ impl Listener {
             let transport = &settings.dependencies[route.dependency].transport;
             let is_tls_api =
                 |url: &settings::UpstreamUrl| url.is_tls && !transport.preserves_host(url);
-            let mut route = Route::new(route, backend, clients, &recorder);
+            let mut route = Route::new(route, backend, clients, &recorder)?;
             route.hides_plain_scheme =
                 keys.direction != Direction::Inbound && transport.upstreams.iter().all(is_tls_api);
             routes.push(route);
@@ -252,6 +271,7 @@ impl Listener {
             .admission(None)
             .build()?;
         Ok(Self {
+            observing_server: server.to_builder().mode(Mode::Observe).build()?,
             server,
             index: RouteIndex::new(listener.routes.iter().map(|route| route.matcher.clone())),
             routes,
@@ -272,14 +292,19 @@ impl Route {
         backend: &Backend,
         clients: Clients,
         recorder: &Recorder,
-    ) -> Self {
+    ) -> Result<Self, BoxError> {
         let breaker = route.policy.breaker.as_ref();
         let has_own_circuit = breaker.is_some_and(|breaker| breaker.per == BreakerKey::Operation);
-        Self {
+        let recorder = recorder.for_route(route, &backend.name);
+        let faults = (!route.faults.is_empty())
+            .then(|| route.faults.plan())
+            .transpose()?;
+        Ok(Self {
             dependency: backend.name.clone(),
             clients,
             call_durations: backend.call_durations.clone(),
-            recorder: recorder.for_route(route, &backend.name),
+            rehearsal: faults.map(|faults| Rehearsal::new(faults, Arc::clone(&recorder.stats))),
+            recorder,
             options: has_own_circuit
                 .then(|| CallOptions::new().operation(route.matcher.to_string())),
             is_trusted: route.policy.trusted,
@@ -288,6 +313,6 @@ impl Route {
             mode: route.policy.mode,
             is_model_api: route.policy.model_api,
             loops: backend.loops.clone(),
-        }
+        })
     }
 }

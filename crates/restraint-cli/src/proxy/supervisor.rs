@@ -103,7 +103,7 @@ impl Supervisor {
 
     /// Everything that can fail comes before anything changes.
     fn apply(&mut self, settings: Settings) -> Result<(), BoxError> {
-        let warnings = settings.warnings();
+        let warnings = settings.notes().into_iter().chain(settings.warnings());
         // First, since making the plan changes the running limits.
         let sources = self.find_or_bind(SocketId::all(&settings))?;
         let (plan, configs) = Plan::new(settings, self.plan.as_ref(), &self.status)?;

@@ -67,7 +67,7 @@ impl<'de> Deserialize<'de> for Direction {
     }
 }
 
-fn deserialize_choice<'de, T: ValueEnum, D: Deserializer<'de>>(
+pub(super) fn deserialize_choice<'de, T: ValueEnum, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
     let text = String::deserialize(deserializer)?;

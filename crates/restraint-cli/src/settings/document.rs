@@ -40,6 +40,8 @@ pub(super) struct Document<'a> {
     file: String,
     text: &'a str,
     pub(super) root: Table<'a>,
+    /// Each string that had a variable, as it became and as it was written.
+    expansions: Vec<(String, String)>,
 }
 
 impl<'a> Document<'a> {
@@ -48,6 +50,7 @@ impl<'a> Document<'a> {
             file,
             text,
             root: Spanned::new(WHOLE_FILE, DeTable::new()),
+            expansions: Vec::new(),
         };
         match DeTable::parse(text) {
             Ok(mut root) => {
@@ -66,13 +69,22 @@ impl<'a> Document<'a> {
         Ok(document)
     }
 
-    fn expand_variables(&self, key: &str, value: &mut Spanned<DeValue<'a>>) -> Result<(), Problem> {
+    fn expand_variables(
+        &mut self,
+        key: &str,
+        value: &mut Spanned<DeValue<'a>>,
+    ) -> Result<(), Problem> {
         let span = value.span();
         match value.get_mut() {
             DeValue::String(text) => {
-                *text = variables::expand(text, |name| std::env::var(name))
-                    .map_err(|why| self.problem(span, format!("`{}`: {why}", key.escape_debug())))?
-                    .into();
+                let expanded =
+                    variables::expand(text, |name| std::env::var(name)).map_err(|why| {
+                        self.problem(span, format!("`{}`: {why}", key.escape_debug()))
+                    })?;
+                if expanded != *text {
+                    let written = std::mem::replace(text, expanded.clone().into());
+                    self.expansions.push((expanded, written.into_owned()));
+                }
                 Ok(())
             }
             DeValue::Array(items) => {
@@ -96,8 +108,18 @@ impl<'a> Document<'a> {
         Problem {
             file: self.file.clone(),
             line: (span != WHOLE_FILE).then_some(line),
-            message: message.into(),
+            message: self.without_values(message.into()),
         }
+    }
+
+    /// Quotes a string as it was written, since a variable's value may be a password.
+    fn without_values(&self, mut message: String) -> String {
+        for (expanded, written) in &self.expansions {
+            for quoted in [expanded, expanded.trim()] {
+                message = message.replace(&format!("{quoted:?}"), &format!("{written:?}"));
+            }
+        }
+        message
     }
 
     /// A problem with the value at a dotted path, or with the nearest table that is there.

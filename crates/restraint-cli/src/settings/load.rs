@@ -8,6 +8,7 @@ use restraint_fleet::FleetBudget;
 
 use super::advice::closest_word;
 use super::document::{Document, Problem, Table, WHOLE_FILE, inherit, split_off};
+use super::faults::FaultShares;
 use super::loops::{Loops, LoopsKey};
 use super::matcher::Matcher;
 use super::model::{
@@ -28,7 +29,7 @@ const TRANSPORT_KEYS: [&str; 9] = [
     "health_check",
     "tls",
 ];
-const ROUTE_KEYS: [&str; 4] = ["host", "path", "methods", "dependency"];
+const ROUTE_KEYS: [&str; 5] = ["host", "path", "methods", "dependency", "faults"];
 /// The policy's time limits that `false` lifts.
 pub(crate) const OPTIONAL_TIMES: [&str; 4] = [
     "deadline",
@@ -182,6 +183,9 @@ impl<'a> Loader<'a> {
     }
 
     fn add_dependency(&mut self, name: &str, mut table: Table<'a>) -> Result<(), Problem> {
+        if table.get_ref().contains_key("faults") {
+            return Err(self.invalid(&table, "faults", "belongs in a [[listener.route]]"));
+        }
         let own = split_off(&mut table, &TRANSPORT_KEYS);
         let loops = self.loops(split_off(&mut table, &["loops"]))?;
         let policy = self.policy(&table, &[&TRANSPORT_KEYS[..], &["loops"]].concat())?;
@@ -273,6 +277,7 @@ impl<'a> Loader<'a> {
                 matcher: Matcher::default(),
                 dependency,
                 policy: self.dependencies[dependency].policy.clone(),
+                faults: FaultShares::default(),
             });
         }
         if routes.is_empty() {
@@ -293,11 +298,14 @@ impl<'a> Loader<'a> {
         #[derive(serde::Deserialize)]
         struct Target {
             dependency: Option<String>,
+            #[serde(default)]
+            faults: FaultShares,
         }
 
         let mut own = split_off(&mut table, &ROUTE_KEYS);
-        let target = split_off(&mut own, &["dependency"]);
+        let target = split_off(&mut own, &["dependency", "faults"]);
         let named: Target = self.document.decode(target.clone(), &[])?;
+        (named.faults.plan()).map_err(|why| self.invalid(&target, "faults", why))?;
         let mut matcher: Matcher = self.document.decode(own.clone(), &[])?;
         matcher
             .normalize()
@@ -316,6 +324,7 @@ impl<'a> Loader<'a> {
             matcher,
             dependency: dependency.ok_or_else(|| self.invalid(&target, "dependency", why))?,
             policy,
+            faults: named.faults,
         })
     }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{Address, UpstreamUrl};
 use super::choice::{AccessLog, Direction, EventLog, Protocol};
+use super::faults::FaultShares;
 use super::health::HealthCheck;
 use super::loops::Loops;
 use super::matcher::Matcher;
@@ -131,6 +132,7 @@ pub(crate) struct Route {
     pub(crate) dependency: usize,
     /// The dependency's, with the route's keys laid over it.
     pub(crate) policy: Policy,
+    pub(crate) faults: FaultShares,
 }
 
 #[derive(Debug)]
@@ -186,6 +188,7 @@ impl Settings {
                 matcher: Matcher::default(),
                 dependency: 0,
                 policy: Policy::default(),
+                faults: FaultShares::default(),
             }],
         };
         Ok(Self {

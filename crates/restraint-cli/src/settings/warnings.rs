@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::choice::Direction;
 use super::model::{Listener, Secret, Settings};
+use super::trials::TrialKind;
 use super::variables;
 
 /// Statuses that a handler, or a gateway before it, sends after work has begun.
@@ -60,7 +61,38 @@ impl Settings {
             warnings.extend(self.of_routes(listener));
         }
         warnings.extend(self.of_pairing());
+        warnings.extend(self.of_trials().filter(|it| it.code == "faults"));
         warnings
+    }
+
+    /// What must be said plainly, but is a step of a sound rollout and no mistake.
+    pub(crate) fn notes(&self) -> Vec<Warning> {
+        self.of_trials().filter(|it| it.code == "observe").collect()
+    }
+
+    fn of_trials(&self) -> impl Iterator<Item = Warning> {
+        self.trials().into_iter().map(|trial| {
+            let place = match trial.route {
+                Some((listener, route)) => format!("route {route:?} of listener {listener}"),
+                None => format!("dependency {:?}", trial.dependency),
+            };
+            match trial.kind {
+                TrialKind::Observe => {
+                    let message =
+                        "it is only observed, so nothing is retried, refused or timed out";
+                    Warning::new("observe", &place, message, "remove `mode` to protect it")
+                }
+                TrialKind::Faults(faults) => {
+                    let message = format!("faults are injected: {faults}");
+                    Warning::new(
+                        "faults",
+                        &place,
+                        message,
+                        "remove `faults` after the rehearsal",
+                    )
+                }
+            }
+        })
     }
 
     fn unexpanded_token(&self) -> Option<Warning> {

@@ -130,6 +130,56 @@ fn wise_settings_get_no_warning() {
 }
 
 #[test]
+fn observe_mode_is_a_note_and_faults_are_a_warning_and_both_are_printed_as_written() {
+    let observed = format!("{WISE}mode = 'observe'\n[[listener.route]]\npath = '/a'\n");
+    let (exit, stdout, stderr) = check(&observed, &["--deny-warnings"]);
+    assert!(
+        exit == 0 && stderr.starts_with("note: dependency \"stock\": it is only observed"),
+        "{stderr}"
+    );
+    assert_eq!(stderr.lines().count(), 1);
+    assert!(stdout.contains("1 attempt, and no limit"), "{stdout}");
+    assert_eq!(json(&observed)["notes"][0]["code"], "observe");
+
+    let faults = "faults = [{ share = 0.07, delay = '2s' }, { share = 0.5, kind = 'hang' }]";
+    let (exit, stdout, stderr) = check(&format!("{observed}{faults}"), &["--deny-warnings"]);
+    assert!(
+        exit == 1 && stderr.contains("7% are delayed by 2s, 50% hang"),
+        "{stderr}"
+    );
+    assert_eq!(check(&stdout, &[]), (0, stdout.clone(), stderr));
+}
+
+#[test]
+fn a_mistake_in_a_fault_is_named() {
+    for (faults, part) in [
+        ("[{ share = 10, status = 503 }]", "write 0.1"),
+        (
+            "[{ share = 0.6, status = 503 }, { share = 0.6, kind = 'hang' }]",
+            "add up",
+        ),
+        ("[{ share = 0.1, status = 200 }]", "400 to 599"),
+        ("[{ share = 0.1 }]", "exactly one of"),
+        (
+            "[{ share = 0.1, status = 503, delay = '1s' }]",
+            "exactly one of",
+        ),
+        ("[{ status = 503 }]", "`share`"),
+        ("[{ share = 0.1, kind = 'drop' }]", "`lose-reply`"),
+        ("[{ share = 0.1, dealy = '1s' }]", "did you mean `delay`"),
+        ("{ share = 0.1, status = 503 }", "square brackets"),
+    ] {
+        let (exit, _, stderr) = check(&format!("{WISE}[[listener.route]]\nfaults = {faults}"), &[]);
+        assert!(
+            exit == 1 && stderr.contains("line 15") && stderr.contains(part),
+            "{faults}: {stderr}"
+        );
+    }
+    let (_, _, stderr) = check(&format!("{WISE}faults = []"), &[]);
+    assert!(stderr.contains("[[listener.route]]"), "{stderr}");
+}
+
+#[test]
 fn json_has_the_settings_and_worst_cases_or_else_the_mistake() {
     let good = json(WISE);
     assert_eq!(good["ok"], true);
@@ -156,6 +206,10 @@ fn variables_are_expanded_and_a_token_is_never_printed() {
         (
             "admin_token = '${UNSET}'",
             "line 1: `admin_token`: the variable UNSET is not set",
+        ),
+        (
+            "traces.headers = 'Bearer ${ADMIN_TOKEN}'",
+            "\"Bearer ${ADMIN_TOKEN}\"",
         ),
         ("admin_token = ${ADMIN_TOKEN}", "only inside a string"),
         ("admin_token = '${ADMIN_TOKEN'", "write $${"),

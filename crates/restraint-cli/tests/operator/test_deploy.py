@@ -47,14 +47,15 @@ class Deploy(Stage):
         bad.status = lambda path: 503
         fleet = f"budget.fleet = 'redis://{self.dead_address()}'"
         settings = routed({"good": [[good.url]], "bad": [[bad.url], fleet], 'o"dd\\': [[good.url]]})
+        settings += "faults = [{ share = 0.1, status = 503 }]"
         proxy = self.proxy(f"runs = '{self.store('order-7')}'\n{settings}")
         self.traffic(proxy, "/good", "/bad")
         query = self.prometheus(proxy)
 
         expected = {"RestraintRouteFailing", "RestraintCircuitOpen", "RestraintFleetStoreUnreachable", "RestraintRunsNeedAPerson"}
+        expected.add("RestraintFaultsLeftOn")
         eventually("the alerts", lambda: expected <= query("ALERTS", "alertname"))
-        self.assertEqual(query('ALERTS{dependency!=""}', "dependency"), {"bad"})
-        self.assertIn('o"dd\\', query("restraint_calls_total", "dependency"))
+        self.assertEqual(query('ALERTS{dependency!=""}', "dependency"), {"bad", 'o"dd\\'})
         used = {name for rule in RULES for name in re.findall(r"restraint_\w+", rule["expr"])}
         self.assertEqual(used - query('{job="proxy"}', "__name__"), set())
         subprocess.run(["promtool", "check", "metrics"], input=send(proxy.admin, "/metrics")[1], check=True)

@@ -217,6 +217,19 @@ class Page(Stage):
         subprocess.run(pasted, shell=True, check=True, env=path, cwd="/", capture_output=True)
         self.assertFalse(proxy.get("/runs")[0]["needs_person"])
 
+    def test_the_page_says_where_the_proxy_only_observes_and_where_it_injects_faults(self):
+        good, bad = self.upstream(), self.upstream()
+        bad.status = lambda path: 503 if path == "/new/bad" else 200
+        settings = routed({"new": [[bad.url], "mode = 'observe'"], "stock": [[good.url]]})
+        proxy = self.proxy(settings + "faults = [{ share = 1, status = 503 }]")
+        self.traffic(proxy, "/new", "/new/bad", "/stock")
+        page = self.open(proxy, PHONE)
+        expect(self.named(".incident", "new")).to_contain_text(re.compile(r"Only observing.*would have retried \d", re.S))
+        expect(self.named(".incident", "stock")).to_contain_text(re.compile("Failing.*Injecting faults.*100% get a 503", re.S))
+        page.mouse.wheel(0, 5000)
+        for badge in ["#rehearsing", "#observing"]:
+            expect(page.locator(badge)).to_be_in_viewport(ratio=1)
+
     def test_names_and_reasons_stay_text(self):
         name, upstream = "<img/src=x/onerror=alert(1)>", self.upstream()
         proxy = self.proxy(routed({name: [[upstream.url]]}))

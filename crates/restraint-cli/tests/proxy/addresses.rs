@@ -154,3 +154,25 @@ async fn a_name_is_followed_and_a_dead_address_costs_no_attempt() {
     until_addresses(&proxy, "/address", json!([at(3)])).await;
     assert_eq!(answerers(&proxy).await, "c");
 }
+
+#[tokio::test]
+#[ignore = "needs nss_wrapper; run by .ci/suites/proxy"]
+async fn an_address_that_hangs_is_named_as_a_problem_while_the_other_answers() {
+    let (hosts, (good, _port)) = (tempfile::NamedTempFile::new().unwrap(), reserve());
+    let hung = SocketAddr::from(([127, 0, 0, 2], good.port()));
+    let _servers = (
+        named("a", good),
+        Upstream::start_at(hung, |_| std::future::pending()),
+    );
+    publish(hosts.path(), &[1, 2]);
+    let proxy = resolving(hosts.path(), good.port(), "").await;
+    until_addresses(&proxy, "/healthy", json!([true, true])).await;
+    let problem = eventually("a problem", async || {
+        let address = proxy.address();
+        tokio::spawn(client(false).request(request(address, "GET /", &[], full(""))));
+        let mut recent = get(proxy.admin().await, "/recent").await.json();
+        let mut problems = recent["problems"].as_array_mut()?.drain(..);
+        problems.find(|it| it["kind"] == "silent")
+    });
+    assert_eq!(problem.await["address"], hung.to_string());
+}

@@ -27,6 +27,7 @@ mod monitor;
 mod overload;
 mod relaying;
 mod retries;
+mod rollout;
 mod sdks;
 mod simulated;
 mod telemetry;

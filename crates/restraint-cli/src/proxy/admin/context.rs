@@ -7,11 +7,12 @@ use restraint::http::ReplayMemory;
 use super::runs::Runs;
 use super::status::Status;
 use crate::proxy::upstream::Backend;
-use crate::settings::{Address, General, Secret, TOKEN_VARIABLE};
+use crate::settings::{Address, General, Secret, TOKEN_VARIABLE, Trial};
 
 pub(crate) struct Admin {
     pub(super) backends: Arc<[Backend]>,
     pub(super) replay_memory: ReplayMemory,
+    pub(super) trials: Vec<Trial>,
     pub(super) status: Arc<Status>,
     pub(super) token: Option<Secret>,
     pub(super) is_on_loopback: bool,
@@ -23,11 +24,13 @@ impl Admin {
         general: &General,
         backends: Arc<[Backend]>,
         replay_memory: ReplayMemory,
+        trials: Vec<Trial>,
         status: Arc<Status>,
     ) -> Self {
         Self {
             backends,
             replay_memory,
+            trials,
             status,
             token: general.admin_token.clone().or_else(token_from_environment),
             is_on_loopback: general

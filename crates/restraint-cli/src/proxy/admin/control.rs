@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::context::Admin;
 use super::error::AdminError;
 use super::journal::{Change, Setting};
+use super::state;
 use crate::proxy::http2::ReceivedBody;
 use crate::proxy::message::fields;
 use crate::proxy::upstream::{Backend, UpstreamStatus};
@@ -62,6 +63,9 @@ pub(super) async fn set_shedding(
     {
         return Err(switched_off("admission"));
     }
+    if below != Priority::Sheddable {
+        check_enforced(backend)?;
+    }
     for stack in backend.stacks() {
         stack.dependency.shed_below(below);
     }
@@ -100,6 +104,9 @@ pub(super) async fn set_breaker_mode(
     }
     if !backend.stacks().any(|stack| stack.roster.has_breakers()) {
         return Err(switched_off("breaker"));
+    }
+    if mode == BreakerMode::ForcedOpen {
+        check_enforced(backend)?;
     }
     for stack in backend.stacks() {
         stack.roster.set_breaker_mode(upstream.as_ref(), mode);
@@ -197,6 +204,15 @@ fn find_backend<'a>(admin: &'a Admin, name: &str) -> Result<&'a Backend, AdminEr
             format!("No dependency is named {name:?}."),
         )
     })
+}
+
+/// An operator must not be told that work is being refused when it is not.
+fn check_enforced(backend: &Backend) -> Result<(), AdminError> {
+    if state::is_only_observed(backend) {
+        let detail = "This dependency has `mode = \"observe\"`, so it refuses nothing.";
+        return Err(AdminError::new(StatusCode::CONFLICT, detail));
+    }
+    Ok(())
 }
 
 fn switched_off(key: &str) -> AdminError {

@@ -1,6 +1,7 @@
 //! Metrics for Prometheus, taken from snapshots when they are asked for. So a request pays for no
 //! recorder, and a dependency that a reload removes leaves no series behind.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
@@ -11,8 +12,9 @@ use super::context::Admin;
 use super::error::AdminError;
 use super::state;
 use crate::proxy::log;
-use crate::proxy::telemetry::{RouteStats, SPANS};
+use crate::proxy::telemetry::{RouteName, RouteStats, SPANS};
 use crate::proxy::upstream::Backend;
+use crate::settings::{Trial, TrialKind};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -32,6 +34,7 @@ fn encode(admin: &Admin) -> Result<String> {
         registry: Registry::new_custom(Some("restraint".into()), None)?,
     };
     scrape.add_process(admin)?;
+    scrape.add_trials(&admin.trials)?;
     for backend in admin.backends.iter() {
         scrape.add_dependency(backend)?;
         scrape.add_upstreams(backend)?;
@@ -84,6 +87,31 @@ impl Scrape {
         self.counter("dropped_log_lines_total", help, &[], log::dropped_lines())
     }
 
+    fn add_trials(&self, trials: &[Trial]) -> Result<()> {
+        // A route may have been written twice.
+        let mut series = BTreeSet::new();
+        for trial in trials {
+            let metric = match trial.kind {
+                TrialKind::Observe => ("observing", "1 where the policy is only observed"),
+                TrialKind::Faults(_) => ("injecting_faults", "1 where faults are injected"),
+            };
+            series.insert((
+                metric,
+                &trial.dependency,
+                trial.route.clone().unwrap_or_default(),
+            ));
+        }
+        for ((name, help), dependency, (listener, route)) in series {
+            let route = RouteName {
+                dependency: dependency.clone(),
+                listener,
+                route,
+            };
+            self.gauge(name, help, &route.labels(), 1.0)?;
+        }
+        Ok(())
+    }
+
     /// A route has series from its first request on, and those of gRPC from its first gRPC call.
     fn add_route(&self, route: &RouteStats) -> Result<()> {
         let Some(durations) = route.durations() else {
@@ -106,6 +134,10 @@ impl Scrape {
         self.counter("failed_requests_total", help, &labels, counts.failed)?;
         let help = "Responses whose body broke off after it had begun";
         self.counter("cut_streams_total", help, &labels, counts.cut)?;
+        if route.faults() > 0 {
+            let help = "Attempts that were given a fault on purpose";
+            self.counter("injected_faults_total", help, &labels, route.faults())?;
+        }
         self.registry.register(Box::new(durations.clone()))
     }
 
@@ -122,6 +154,12 @@ impl Scrape {
         for &stop in Stop::ALL {
             let labels = &[dependency, ("outcome", stop.as_str())];
             self.counter("calls_total", help, labels, snapshot.stopped(stop))?;
+        }
+
+        for (intervention, count) in state::would_have(backend) {
+            let help = "What the policy would have done, where it is only observed";
+            let labels = &[dependency, ("intervention", intervention.as_str())];
+            self.counter("observed_total", help, labels, count)?;
         }
 
         let labels = &[dependency];
@@ -161,6 +199,11 @@ impl Scrape {
             self.counter("upstream_attempts_total", help, labels, snapshot.attempts)?;
             let help = "Attempts that one upstream answered with success";
             self.counter("upstream_successes_total", help, labels, snapshot.succeeded)?;
+            for (state, count) in status.circuits.transitions() {
+                let help = "Times that one of an upstream's circuits opened or closed";
+                let labels = &[labels[0], labels[1], ("state", state.as_str())];
+                self.counter("breaker_transitions_total", help, labels, count)?;
+            }
             for status in &status.addresses {
                 let help = "1 for each address that is healthy and whose circuit is closed";
                 let labels = &[labels[0], labels[1], ("address", &status.address)];

@@ -102,9 +102,8 @@ fn recent(admin: &Admin, query: Option<&str>) -> Result<Response<Bytes>, AdminEr
         let detail = "`after` is a whole number of milliseconds since 1970.";
         AdminError::new(StatusCode::BAD_REQUEST, detail)
     })?;
-    let mut recent = lock(&MONITOR).describe(after);
-    recent["changes"] = serde_json::json!(admin.status.journal.all());
-    Ok(json_response(&recent))
+    let recent = lock(&MONITOR).to_json(after, &admin.status.journal.all());
+    Ok(response("application/json", recent))
 }
 
 async fn runs(admin: &Admin) -> Result<Response<Bytes>, AdminError> {

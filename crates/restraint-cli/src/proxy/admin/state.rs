@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use restraint::{AdmissionSnapshot, BreakerSnapshot, BreakerState, Grounds, Snapshot, Stop};
+use restraint::policy::Mode;
+use restraint::{
+    AdmissionSnapshot, BreakerSnapshot, BreakerState, Grounds, Intervention, Snapshot, Stop,
+};
 use serde_json::{Map, Value, json};
 
 use super::context::Admin;
@@ -46,12 +49,38 @@ pub(super) fn is_fleet_store_up(backend: &Backend) -> Option<bool> {
         .min()
 }
 
+/// Whether the dependency and all its routes are in observe mode.
+pub(super) fn is_only_observed(backend: &Backend) -> bool {
+    (backend.stacks()).all(|stack| stack.dependency.policy().mode == Mode::Observe)
+}
+
+/// What the dependency's layers and its upstreams' breakers would have done, where they observe.
+pub(super) fn would_have(backend: &Backend) -> Vec<(Intervention, u64)> {
+    let (snapshot, upstreams) = (
+        backend.base.dependency.snapshot(),
+        backend.base.roster.statuses(),
+    );
+    let count = |&intervention| {
+        let of_breakers = upstreams
+            .iter()
+            .map(|it| it.circuits.would_have(intervention));
+        (
+            intervention,
+            snapshot.would_have(intervention) + of_breakers.sum::<u64>(),
+        )
+    };
+    Intervention::ALL.iter().map(count).collect()
+}
+
 fn describe_dependency(backend: &Backend) -> Value {
     let dependency = &backend.base.dependency;
     let snapshot = dependency.snapshot();
     let stopped: Map<String, Value> = Stop::ALL
         .iter()
         .map(|&stop| (stop.to_string(), snapshot.stopped(stop).into()))
+        .collect();
+    let would_have: Map<String, Value> = (would_have(backend).into_iter())
+        .map(|(intervention, count)| (intervention.to_string(), count.into()))
         .collect();
     let mut upstreams = Vec::new();
     for status in backend.base.roster.statuses() {
@@ -75,6 +104,8 @@ fn describe_dependency(backend: &Backend) -> Value {
         "attempts": snapshot.attempts,
         "amplification": amplification,
         "stopped": stopped,
+        "mode": snapshot.mode,
+        "would_have": would_have,
         "latency": describe_latency(&snapshot),
         "budget": dependency.policy().budget.as_ref().map(|budget| json!({
             "tokens": snapshot.budget_tokens,

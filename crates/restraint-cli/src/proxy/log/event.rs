@@ -66,15 +66,22 @@ impl Fields {
 
     fn add_request(&mut self, scope: &Scope) {
         let route = scope.route();
-        // A breaker is named after its dependency and its upstream.
+        // A breaker is named "DEPENDENCY at URL", with "(ADDRESS)" after a URL that has a name.
         let of_breaker = (self.get("dependency"))
             .and_then(|name| name.strip_prefix(&route.dependency)?.strip_prefix(" at "));
+        let named = of_breaker.and_then(|it| it.strip_suffix(')')?.rsplit_once(" ("));
+        let address = named.map(|(_, address)| address.to_owned());
+        let of_breaker = named.map(|(url, _)| url).or(of_breaker);
         let upstream = (self.get("upstream").or(of_breaker).map(str::to_owned))
             .or_else(|| scope.latest_upstream());
         for (key, value) in route.labels() {
             self.set(key, value);
         }
-        for (key, value) in [("upstream", upstream), ("trace_id", scope.trace_id())] {
+        for (key, value) in [
+            ("upstream", upstream),
+            ("address", address),
+            ("trace_id", scope.trace_id()),
+        ] {
             if let Some(value) = value {
                 self.set(key, value);
             }

@@ -1,32 +1,13 @@
 //! gRPC's status codes.
 
 use http::HeaderMap;
-
-const NAMES: [&str; GrpcCode::COUNT] = [
-    "OK",
-    "CANCELLED",
-    "UNKNOWN",
-    "INVALID_ARGUMENT",
-    "DEADLINE_EXCEEDED",
-    "NOT_FOUND",
-    "ALREADY_EXISTS",
-    "PERMISSION_DENIED",
-    "RESOURCE_EXHAUSTED",
-    "FAILED_PRECONDITION",
-    "ABORTED",
-    "OUT_OF_RANGE",
-    "UNIMPLEMENTED",
-    "INTERNAL",
-    "UNAVAILABLE",
-    "DATA_LOSS",
-    "UNAUTHENTICATED",
-];
+use restraint_core::grpc::CODE_NAMES;
 
 #[derive(Clone, Copy)]
 pub(super) struct GrpcCode(usize);
 
 impl GrpcCode {
-    pub(super) const COUNT: usize = 17;
+    pub(super) const COUNT: usize = CODE_NAMES.len();
     pub(super) const CANCELLED: Self = Self(1);
     pub(super) const UNKNOWN: Self = Self(2);
 
@@ -46,7 +27,7 @@ impl GrpcCode {
     }
 
     pub(super) fn name(self) -> &'static str {
-        NAMES[self.0]
+        CODE_NAMES[self.0]
     }
 
     /// Whether it is gRPC's counterpart of a 5xx.

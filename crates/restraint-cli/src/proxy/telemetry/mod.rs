@@ -2,6 +2,7 @@
 //! collector, and the scope that the log reads.
 
 mod attempt;
+mod circuits;
 mod grpc;
 mod latency;
 pub(crate) mod otlp;
@@ -12,6 +13,7 @@ mod trace;
 mod upstream;
 
 pub(crate) use attempt::AttemptRecord;
+pub(crate) use circuits::CircuitStats;
 pub(crate) use latency::{Latencies, duration_histogram};
 pub(crate) use request::{Recorder, RequestRecord};
 pub(crate) use route::{RouteCounts, RouteName, RouteStats};

@@ -17,7 +17,7 @@ use crate::settings::{self, AccessLog, EventLog, General};
 
 /// Starts the records of one route's requests.
 pub(crate) struct Recorder {
-    stats: Arc<RouteStats>,
+    pub(crate) stats: Arc<RouteStats>,
     /// The path that the route covers, for its spans' names.
     path: Option<String>,
     tracer: Option<Tracer>,

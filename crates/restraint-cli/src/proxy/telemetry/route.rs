@@ -35,6 +35,7 @@ pub(crate) struct RouteStats {
     pub(super) failed: AtomicU64,
     pub(super) shed: AtomicU64,
     pub(super) refused_by_circuit: AtomicU64,
+    faults: AtomicU64,
     /// Made by the first request, since most of a long list of routes may never have one.
     durations: OnceLock<Histogram>,
 }
@@ -89,6 +90,15 @@ impl RouteStats {
 
     pub(super) fn add_grpc_code(&self, code: GrpcCode) {
         self.grpc_codes[code.index()].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn add_fault(&self) {
+        self.faults.fetch_add(1, Relaxed);
+    }
+
+    /// Attempts that were given a fault.
+    pub(crate) fn faults(&self) -> u64 {
+        self.faults.load(Relaxed)
     }
 
     pub(crate) fn by_status_class(&self) -> impl Iterator<Item = (&'static str, u64)> {

@@ -1,4 +1,4 @@
-//! What has become of the attempts at one upstream since it was last looked at.
+//! What has become of the attempts at one address since it was last looked at.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};

@@ -7,13 +7,15 @@ use std::task::{Context, Poll};
 
 use http::header::{HOST, UPGRADE};
 use http::{Request, Response, StatusCode};
+use http_body_util::Either;
 use restraint::http::{NotProcessed, RequestBody};
 use restraint::{BoxError, Class, Dependency, Error};
 use tower_service::Service;
 
 use super::dial::{Cause, ConnectError};
 use super::origin::Origin;
-use super::pool::UpstreamBody;
+use super::pool::{ConnectionBody, UpstreamBody};
+use super::rehearsal::{self, Rehearsal};
 use super::replica::Replica;
 use crate::proxy::message::{correlation, fields, headers, location};
 use crate::proxy::telemetry::AttemptRecord;
@@ -74,8 +76,13 @@ impl Service<Request<RequestBody>> for Endpoint {
         let reports_served_by = request.extensions().get::<ReportServedBy>().is_some();
         let is_upgrade = request.headers().contains_key(UPGRADE);
         Box::pin(async move {
-            let record = AttemptRecord::start(&inner.origin.stats, &mut request);
-            let result = inner.send(request).await;
+            let stats = (inner.replica.as_ref()).map_or(&inner.origin.stats, |it| &it.stats);
+            let record = AttemptRecord::start(stats, &mut request);
+            let result = match request.extensions().get().and_then(Rehearsal::draw) {
+                None => inner.send(request).await.map(|it| it.map(Either::Left)),
+                // Boxed, so that the usual attempt's future need not be as large.
+                Some(fault) => Box::pin(rehearsal::inject(fault, inner.send(request))).await,
+            };
             record.finish(&result);
             let mut response = result?;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS && !is_upgrade {
@@ -102,7 +109,7 @@ impl Inner {
     async fn send(
         &self,
         mut request: Request<RequestBody>,
-    ) -> Result<Response<UpstreamBody>, BoxError> {
+    ) -> Result<Response<ConnectionBody>, BoxError> {
         let destination = &self.origin.destination;
         let url = &destination.url;
         let proxy_host = (destination.preserves_host() && !url.prefix.is_empty())

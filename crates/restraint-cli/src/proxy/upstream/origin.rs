@@ -22,6 +22,7 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Origin {
     pub(super) destination: Arc<Destination>,
+    /// Of the attempts that came before any address was known.
     pub(super) stats: UpstreamStats,
     /// `None` for an IP address or a Unix socket.
     lookup: Option<Lookup>,

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::UPGRADE;
 use http::{Request, Response};
-use http_body_util::Either;
+use http_body_util::{Either, Empty};
 use hyper::body::Incoming;
 use restraint::http::RequestBody;
 use restraint::{BoxError, Class, Dependency, Error, Verdict};
@@ -34,7 +35,9 @@ const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Connections that may close before one attempt is sent, until it counts as failed.
 const MAX_CONNECTIONS_TRIED: usize = 8;
 
-pub(crate) type UpstreamBody = Either<Incoming, Http2Body>;
+pub(super) type ConnectionBody = Either<Incoming, Http2Body>;
+/// An injected status has no connection, and an empty body.
+pub(crate) type UpstreamBody = Either<ConnectionBody, Empty<Bytes>>;
 
 /// What a request needs of its connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,7 +132,7 @@ impl Pool {
         self: &Arc<Self>,
         mut request: Request<RequestBody>,
         limit: Option<&Dependency>,
-    ) -> Result<Response<UpstreamBody>, BoxError> {
+    ) -> Result<Response<ConnectionBody>, BoxError> {
         let need = Need::of(&request);
         for _ in 0..MAX_CONNECTIONS_TRIED {
             let connection = match self.take(need) {

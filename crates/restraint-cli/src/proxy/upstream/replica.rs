@@ -11,6 +11,7 @@ use super::destination::Destination;
 use super::dial::{Dialer, Target};
 use super::health;
 use super::pool::Pool;
+use crate::proxy::telemetry::UpstreamStats;
 use crate::settings::HealthCheck;
 
 /// How often an address that took no connection is tried again.
@@ -20,6 +21,7 @@ pub(super) struct Replica {
     pub(super) pool: Arc<Pool>,
     /// As it is shown, and found again after a reload.
     pub(super) address: String,
+    pub(super) stats: UpstreamStats,
     is_reachable: AtomicBool,
     passes_checks: AtomicBool,
     /// Its origin's, which moves on when either of those changes.
@@ -39,6 +41,7 @@ impl Replica {
         let replica = Arc::new(Self {
             address: target.to_string(),
             pool: Pool::start(Dialer::new(Arc::clone(destination), target)),
+            stats: UpstreamStats::new(&destination.url),
             is_reachable: AtomicBool::new(true),
             passes_checks: AtomicBool::new(!has_failed),
             version: Arc::clone(version),

@@ -11,13 +11,14 @@ use restraint::balance::{Balancer, Upstream};
 use restraint::http::{Client, RequestBody};
 use restraint::policy::{AdmissionPolicy, BreakerKey, Limit};
 use restraint::{BreakerLayer, BreakerMode, BreakerState, Dependency, Policy, Snapshot};
+use tokio::time::Instant;
 use tower_service::Service;
 
 use super::endpoint::Endpoint;
 use super::origin::Origin;
 use super::replica::Replica;
 use crate::proxy::sync::lock;
-use crate::proxy::telemetry::UpstreamStats;
+use crate::proxy::telemetry::{CircuitStats, UpstreamSample};
 use crate::settings::UpstreamUrl;
 
 /// Addresses that have left DNS, but whose last attempts may still have to be counted.
@@ -49,6 +50,7 @@ struct Group {
     departed: VecDeque<Upstream>,
     /// The counts of those that departed before them, so that the URL's never fall.
     earlier: Counts,
+    circuits: Arc<CircuitStats>,
 }
 
 #[derive(Clone)]
@@ -76,6 +78,14 @@ pub(crate) struct UpstreamStatus {
     /// That of its fittest address, but with the `calls`, `succeeded` and `attempts` of all.
     pub(crate) snapshot: Snapshot,
     pub(crate) addresses: Vec<AddressStatus>,
+    pub(crate) circuits: Arc<CircuitStats>,
+}
+
+/// A URL in `upstreams`, and one of its addresses if it has a name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    pub(crate) url: String,
+    pub(crate) address: Option<String>,
 }
 
 pub(crate) struct AddressStatus {
@@ -147,9 +157,26 @@ impl Roster {
         Some(self.current_groups()[index].status(&self.origins[index]))
     }
 
-    /// Each URL, with what is recorded of its attempts.
-    pub(crate) fn stats(&self) -> impl Iterator<Item = (&UpstreamUrl, &UpstreamStats)> {
-        (self.origins.iter()).map(|origin| (&origin.destination.url, &origin.stats))
+    /// What has become of the attempts at each address since this was last called.
+    pub(crate) fn take_samples(&self, now: Instant) -> Vec<(Place, UpstreamSample)> {
+        let mut samples = Vec::new();
+        for origin in &self.origins {
+            let place = |address: Option<&String>| Place {
+                url: origin.destination.url.to_string(),
+                address: address.filter(|_| origin.is_name()).cloned(),
+            };
+            let (replicas, unresolved) = (origin.replicas(), origin.stats.take_sample(now));
+            if replicas.is_empty() || unresolved.waiting > 0 {
+                samples.push((place(None), unresolved));
+            }
+            for replica in replicas {
+                samples.push((
+                    place(Some(&replica.address)),
+                    replica.stats.take_sample(now),
+                ));
+            }
+        }
+        samples
     }
 
     pub(crate) fn has_breakers(&self) -> bool {
@@ -202,23 +229,29 @@ impl Roster {
             if replicas.is_empty() {
                 replicas.push(None);
             }
+            let circuits = Arc::clone(&base_group.unwrap_or(group).circuits);
             group.move_to(replicas, |address| {
                 match base_group.and_then(|base| base.find(address)) {
                     Some(shared) => continued(shared, &self.policy),
-                    None => self.new_upstream(origin, address),
+                    None => self.new_upstream(origin, address, &circuits),
                 }
             });
         }
         groups
     }
 
-    fn new_upstream(&self, origin: &Origin, address: Option<&str>) -> Upstream {
+    fn new_upstream(
+        &self,
+        origin: &Origin,
+        address: Option<&str>,
+        circuits: &Arc<CircuitStats>,
+    ) -> Upstream {
         let destination = &origin.destination;
         let mut name = format!("{} at {}", destination.dependency, destination.url);
         if let Some(address) = address.filter(|_| origin.is_name()) {
             name = format!("{name} ({address})");
         }
-        let builder = BreakerLayer::builder().name(name);
+        let builder = circuits.watch(BreakerLayer::builder().name(name));
         let breaker = builder.policy(self.policy.clone()).build();
         Upstream::new(breaker.expect("the policy is valid"))
     }
@@ -349,6 +382,7 @@ impl Group {
             url: origin.destination.url.clone(),
             snapshot,
             addresses,
+            circuits: Arc::clone(&self.circuits),
         }
     }
 }

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use restraint::{BreakerMode, BreakerState, Grounds, Paced};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::controls::Intent;
-use super::problem::{Problem, Severity, counted};
+use super::problem::{Problem, Severity};
 use super::upstream::UpstreamWatch;
 use super::window::{Tally, Window};
 use crate::proxy::admin::clock::unix_millis;
 use crate::proxy::admin::state;
 use crate::proxy::telemetry::{Latencies, RouteCounts, RouteName, RouteStats};
-use crate::proxy::upstream::{AddressStatus, Backend, UpstreamStatus};
+use crate::proxy::upstream::{AddressStatus, Backend, Place, UpstreamStatus};
 
 /// Five minutes.
 const MAX_HISTORY: usize = 300;
@@ -31,7 +31,7 @@ pub(super) struct DependencyWatch {
     window: Window,
     /// Only those that have had a request.
     routes: BTreeMap<RouteName, RouteWatch>,
-    upstreams: Vec<(String, UpstreamWatch)>,
+    upstreams: Vec<(Place, UpstreamWatch)>,
     intent: Intent,
 }
 
@@ -52,6 +52,14 @@ struct Point {
     median_ms: Option<f32>,
     p99_ms: Option<f32>,
     waiting: usize,
+}
+
+/// The history is borrowed, since as a `Value` it would take twenty times the memory.
+#[derive(Serialize)]
+pub(super) struct Description<'a> {
+    #[serde(flatten)]
+    recent: Value,
+    history: Vec<&'a Point>,
 }
 
 impl DependencyWatch {
@@ -114,13 +122,12 @@ impl DependencyWatch {
     fn sample_upstreams(&mut self, backend: &Backend, span: &Range<Instant>) -> (u64, Latencies) {
         let (mut attempts, mut latencies) = (0, Latencies::default());
         let mut earlier: BTreeMap<_, _> = self.upstreams.drain(..).collect();
-        for (url, stats) in backend.base.roster.stats() {
-            let (name, sample) = (url.to_string(), stats.take_sample(span.end));
+        for (place, sample) in backend.base.roster.take_samples(span.end) {
             attempts += sample.latencies.count() + sample.failed + sample.abandoned;
             latencies.merge(&sample.latencies);
-            let mut watch = earlier.remove(&name).unwrap_or_default();
+            let mut watch = earlier.remove(&place).unwrap_or_default();
             watch.add(span, sample);
-            self.upstreams.push((name, watch));
+            self.upstreams.push((place, watch));
         }
         (attempts, latencies)
     }
@@ -133,11 +140,16 @@ impl DependencyWatch {
             problems.extend(self.failing_routes());
         }
         let are_all_silent = (self.upstreams.iter()).all(|(_, it)| it.silent_since(now).is_some());
-        for (name, upstream) in &self.upstreams {
+        for (place, upstream) in &self.upstreams {
             let is_told_above = is_failing && self.upstreams.len() == 1;
             let failures = upstream.failures().filter(|_| !is_told_above);
             let delay = (upstream.silence(now, are_all_silent)).or_else(|| upstream.slowness());
-            problems.extend(failures.into_iter().chain(delay).map(|it| it.at(name)));
+            problems.extend(
+                failures
+                    .into_iter()
+                    .chain(delay)
+                    .map(|it| it.at_place(place)),
+            );
         }
         problems.extend(open_circuits(backend, now));
         problems.extend(limits_at_work(backend, now));
@@ -182,7 +194,7 @@ impl DependencyWatch {
         routes
     }
 
-    pub(super) fn describe(&self, name: &str, after: u64) -> Value {
+    pub(super) fn describe(&self, name: &str, after: u64) -> Description<'_> {
         let mut routes = self.worst_routes_first();
         routes.truncate(MAX_ROUTES_SHOWN);
         routes.sort_by_key(|(name, _)| *name);
@@ -192,19 +204,20 @@ impl DependencyWatch {
             recent["route"] = name.route.as_str().into();
             recent
         });
-        let upstreams = self.upstreams.iter().map(|(name, watch)| {
+        let upstreams = self.upstreams.iter().map(|(place, watch)| {
             let mut recent = watch.describe();
-            recent["name"] = name.as_str().into();
+            recent["url"] = place.url.as_str().into();
+            recent["address"] = place.address.as_deref().into();
             recent
         });
         let mut recent = self.window.describe();
         recent["name"] = name.into();
         recent["routes"] = routes.collect();
         recent["upstreams"] = upstreams.collect();
-        recent["history"] = json!(Vec::from_iter(
-            self.history.iter().filter(|it| it.at > after)
-        ));
-        recent
+        Description {
+            recent,
+            history: self.history.iter().filter(|it| it.at > after).collect(),
+        }
     }
 }
 
@@ -257,10 +270,9 @@ fn open_circuits(backend: &Backend, now: Instant) -> Vec<Problem> {
         }
         if let Some(refusing) = breaker.and_then(|breaker| breaker.refusing) {
             let detail = match refusing.grounds {
-                Grounds::Failures => format!(
-                    "It refuses the {} of call that failed, and probes for recovery.",
-                    counted(refusing.kinds.max(1), "kind")
-                ),
+                Grounds::Failures => {
+                    "It refuses the kinds of call that failed, and probes for recovery.".into()
+                }
                 Grounds::Connections => "Connections failed, so it refuses all but probes.".into(),
                 _ => "Attempts failed in a row, so it refuses all but probes.".into(),
             };

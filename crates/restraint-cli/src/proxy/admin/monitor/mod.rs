@@ -8,20 +8,23 @@ mod controls;
 mod dependency;
 mod problem;
 mod process;
+mod trials;
 mod upstream;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio::time::Instant;
 
-use self::dependency::DependencyWatch;
-use self::problem::Board;
+use self::dependency::{DependencyWatch, Description};
+use self::problem::{Board, Problem};
 use super::clock::unix_millis;
 use super::context::Admin;
+use super::journal::Change;
+use super::state;
 use crate::proxy::telemetry::RouteStats;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +37,16 @@ pub(super) struct Monitor {
     dependencies: BTreeMap<String, DependencyWatch>,
     board: Board,
     last_sample: Option<Instant>,
+}
+
+#[derive(Serialize)]
+struct Recent<'a> {
+    now: u64,
+    sampled: Option<u64>,
+    problems: &'a [Problem],
+    ended: &'a VecDeque<Problem>,
+    changes: &'a VecDeque<Change>,
+    dependencies: Vec<Description<'a>>,
 }
 
 impl Monitor {
@@ -53,6 +66,10 @@ impl Monitor {
             watch.sample(backend, routes_of(&all_routes, &backend.name), &span);
             let mut problems = watch.problems(backend, now);
             problems.extend(controls::problems(backend, &admin.status, now));
+            problems.extend(trials::problems(backend, &admin.trials, now));
+            if state::is_only_observed(backend) {
+                problems.iter_mut().for_each(trials::qualify);
+            }
             found.extend(problems.into_iter().map(|it| it.of(&backend.name)));
             self.dependencies.insert(backend.name.clone(), watch);
         }
@@ -60,17 +77,18 @@ impl Monitor {
     }
 
     /// The history is only that since `after`, in milliseconds since 1970.
-    pub(super) fn describe(&self, after: u64) -> Value {
-        let dependencies: Vec<Value> = (self.dependencies.iter())
-            .map(|(name, watch)| watch.describe(name, after))
-            .collect();
-        json!({
-            "now": unix_millis(Instant::now()),
-            "sampled": self.last_sample.map(unix_millis),
-            "problems": self.board.current(),
-            "ended": self.board.ended(),
-            "dependencies": dependencies,
-        })
+    pub(super) fn to_json(&self, after: u64, changes: &VecDeque<Change>) -> String {
+        let recent = Recent {
+            now: unix_millis(Instant::now()),
+            sampled: self.last_sample.map(unix_millis),
+            problems: self.board.current(),
+            ended: self.board.ended(),
+            changes,
+            dependencies: (self.dependencies.iter())
+                .map(|(name, watch)| watch.describe(name, after))
+                .collect(),
+        };
+        serde_json::to_string(&recent).expect("every key is text")
     }
 }
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::proxy::admin::clock;
+use crate::proxy::upstream::Place;
 
 /// Problems that are remembered after they have ended.
 const MAX_ENDED: usize = 30;
@@ -27,12 +28,13 @@ pub(super) enum Severity {
 #[derive(Debug, Serialize)]
 pub(super) struct Problem {
     severity: Severity,
-    kind: &'static str,
+    pub(super) kind: &'static str,
     dependency: Option<String>,
     upstream: Option<String>,
+    address: Option<String>,
     route: Option<String>,
     title: String,
-    detail: String,
+    pub(super) detail: String,
     #[serde(serialize_with = "clock::serialize")]
     since: Instant,
     #[serde(serialize_with = "clock::serialize")]
@@ -63,6 +65,7 @@ impl Problem {
             kind,
             dependency: None,
             upstream: None,
+            address: None,
             route: None,
             title: title.into(),
             detail: detail.into(),
@@ -81,13 +84,18 @@ impl Problem {
         self
     }
 
+    pub(super) fn at_place(mut self, place: &Place) -> Self {
+        self.address.clone_from(&place.address);
+        self.at(&place.url)
+    }
+
     pub(super) fn on(mut self, route: &str) -> Self {
         self.route = Some(route.to_owned());
         self
     }
 
-    fn key(&self) -> (&'static str, [Option<String>; 3]) {
-        let place = [&self.dependency, &self.upstream, &self.route];
+    fn key(&self) -> (&'static str, [Option<String>; 4]) {
+        let place = [&self.dependency, &self.upstream, &self.address, &self.route];
         (self.kind, place.map(Clone::clone))
     }
 }

@@ -10,6 +10,7 @@ const latency = (ms) => (ms == null ? "" : ms < 995 ? `${+ms.toPrecision(2)} ms`
 const timeOfDay = (at) => new Date(at).toLocaleTimeString("en-GB");
 const isToday = (at) => new Date(at).toDateString() === new Date().toDateString();
 const moment = (at) => (isToday(at) ? timeOfDay(at) : `${new Date(at).toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${timeOfDay(at)}`);
+const nameOfPlace = (url, address) => (address ? `${url} (${address})` : url);
 const joined = (parts) => parts.filter(Boolean).join(" · ");
 
 function span(ms) {

@@ -10,9 +10,16 @@ const rateOf = (recent) => `${count(recent.per_second)}/s`;
 const failuresOf = (recent) => recent.failed_share != null && `${percent(recent.failed_share)} failed`;
 
 function drawUpstream(row, dependency, recent) {
-  const { url, breaker } = dependency.upstreams.find(({ url }) => url === recent.name) ?? {};
-  show(row, "name", recent.name);
-  const problems = dependency.problems.filter(({ upstream }) => upstream === recent.name || upstream === url);
+  const { url, address } = recent;
+  const upstream = dependency.upstreams.find((it) => it.url === url);
+  const own = upstream?.addresses.find((it) => it.address === address);
+  const { breaker } = own ?? upstream ?? {};
+  show(row, "name", nameOfPlace(url, address));
+  // What is said of a whole URL is said of each of its addresses, unless it is that some are down.
+  const isDown = own && (!own.healthy || (breaker && breaker.state !== "closed"));
+  const problems = dependency.problems.filter(
+    (it) => it.upstream === url && (it.address ?? address) === address && (it.kind !== "addresses" || !own || isDown),
+  );
   showHealth(row, problems, recent.failed_share != null || recent.waiting > 0);
   const median = recent.median_ms != null && `median ${latency(recent.median_ms)}`;
   show(row, "figures", joined([rateOf(recent), failuresOf(recent), median, recent.waiting && `${recent.waiting} waiting`]));
@@ -38,7 +45,7 @@ function drawDetails(root, dependency) {
   const stops = Object.entries(stopped).filter(([, number]) => number);
   show(root, "totals", joined([counted(calls, "call"), ...stops.map(([reason, number]) => `${count(number)} ${reason}`)]));
 
-  list(root.querySelector(".upstreams"), "upstream", recent.upstreams, (it) => it.name, (row, it) => drawUpstream(row, dependency, it));
+  list(root.querySelector(".upstreams"), "upstream", recent.upstreams, (it) => [it.url, it.address], (row, it) => drawUpstream(row, dependency, it));
   const isShedding = admission && admission.shed_below !== "sheddable";
   show(root, "shedding", admission ? nameOfChoice(admission.shed_below) : "Off", isShedding && "notice");
   const button = root.querySelector(".shed");
@@ -59,7 +66,7 @@ function drawDependency(root, dependency) {
   showHealth(root, problems, recent.failed_share != null || history.at(-1)?.waiting > 0);
   show(root, "rate", rateOf(recent));
   show(root, "failed", percent(recent.failed_share), recent.failed_share >= 0.05 && "critical");
-  const isSilent = recent.upstreams.every((it) => problems.some(({ kind, upstream }) => kind === "silent" && upstream === it.name));
+  const isSilent = problems.filter(({ kind }) => kind === "silent").length === recent.upstreams.length;
   const answered = history.slice(-60).findLast((point) => point.median_ms != null);
   show(root, "median", isSilent ? "" : latency(answered?.median_ms));
   plot(root.querySelector("summary svg"), TRAFFIC, history);

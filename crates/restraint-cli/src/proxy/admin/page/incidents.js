@@ -4,10 +4,10 @@ const NAMES_IN_HEADLINE = 4;
 // The style sheet hides a card's further problems until it is expanded.
 const PROBLEMS_ON_CARD = 4;
 // These are no trouble, but clients feel them.
-const REFUSALS_ON_PURPOSE = ["shedding", "forced-open", "stopping"];
+const REFUSALS_ON_PURPOSE = ["shedding", "forced-open", "faults", "stopping"];
 
 const isTrouble = (problem) => problem.severity !== "notice";
-const placeOf = (problem) => [problem.route, problem.upstream].filter(Boolean).join(" at ");
+const placeOf = (problem) => [problem.route, problem.upstream && nameOfPlace(problem.upstream, problem.address)].filter(Boolean).join(" at ");
 const lowered = (title) => title[0].toLowerCase() + title.slice(1);
 
 function drawHeadline() {
@@ -40,7 +40,10 @@ function drawIncident(card, [name, problems]) {
   const dependency = dependencyNamed(name);
   card.dataset.tone = problems[0].severity;
   show(card, "name", name ?? "The proxy");
-  list(card.querySelector("ul"), "problem", problems, (it) => [it.kind, it.upstream, it.route], drawProblem);
+  // What was done on purpose may explain the rest, so it is never folded away.
+  const [worst, ...others] = problems;
+  const ordered = [worst, ...others.filter((it) => !isTrouble(it)), ...others.filter(isTrouble)];
+  list(card.querySelector("ul"), "problem", ordered, (it) => [it.kind, it.upstream, it.address, it.route], drawProblem);
 
   const [more, open] = card.querySelectorAll("button");
   more.hidden = problems.length <= PROBLEMS_ON_CARD;
@@ -61,6 +64,8 @@ function drawIncident(card, [name, problems]) {
 
 function drawIncidents() {
   drawHeadline();
+  byId("rehearsing").hidden = !view.problems.some(({ kind }) => kind === "faults");
+  byId("observing").hidden = !view.problems.some(({ kind }) => kind === "observing");
   const groups = [...Map.groupBy(view.problems, (problem) => problem.dependency)];
   list(byId("incidents"), "incident", groups, ([name]) => name, drawIncident);
 }

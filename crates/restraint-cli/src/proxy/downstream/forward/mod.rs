@@ -62,7 +62,8 @@ async fn forward(
         return stop;
     }
 
-    let calling = pin!(call::call(&listener.server, routed.route, request, is_grpc));
+    let server = listener.server_for(routed.route);
+    let calling = pin!(call::call(server, routed.route, request, is_grpc));
     let (mut response, failure) = Scope::around(scope, calling).await;
     finish::explain(&mut response, failure, is_grpc, active);
     if let Some(pass) = &mut active.pass {

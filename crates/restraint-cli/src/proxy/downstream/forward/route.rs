@@ -54,6 +54,9 @@ pub(super) fn route<'a>(
     if let Some(options) = &route.options {
         request.extensions_mut().insert(options.clone());
     }
+    if let Some(rehearsal) = &route.rehearsal {
+        request.extensions_mut().insert(rehearsal.clone());
+    }
     if route.hides_plain_scheme {
         headers::hide_plain_scheme(request.headers_mut());
     }
