@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use restraint_sim::model::{Fault, Trouble};
+
 use super::harness::{
-    Backend, Clock, Column, Event, Load, Model, Plot, Row, Sample, Scenario, Times, rates,
+    Backend, Clock, Column, FAILED, Load, Model, Plot, Row, Sample, Scenario, Times, rates,
 };
 use super::stacks::{Caller, Setting};
 
@@ -17,8 +19,9 @@ const LENGTH: u64 = 80;
 /// 3. the calls during the outage, in percent of requests;
 /// 4. the seconds from its end until 95% of requests succeed.
 pub(super) async fn herd(caller: Caller, clients: u64, seed: u64) -> Sample {
+    let outage = Duration::from_secs(OUTAGE.0)..Duration::from_secs(OUTAGE.1);
     let model = Model::new(clients as usize * 2 / 25, 20, Times::Steady)
-        .with(Event::Refuses(OUTAGE.0 * 1000..OUTAGE.1 * 1000));
+        .with(Fault::new(Trouble::Refuses(FAILED)).during(outage));
     let backend = Backend::new(&model, seed);
     let client = |index| caller.call(backend.clone(), Setting::of_client(&backend, seed, index));
     let load = Load::new(

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use restraint::policy::BudgetPolicy;
 use restraint_fleet::simulation::SimulatedStore;
+use restraint_sim::model::{Fault, Trouble};
 
-use super::harness::{Backend, Column, Event, Load, Model, Row, Sample, Scenario, Times, boxed};
+use super::harness::{Backend, Column, FAILED, Load, Model, Row, Sample, Scenario, Times, boxed};
 use super::stacks::{Caller, Setting, VALID, dependency};
 
 const DEADLINE: Duration = Duration::from_secs(1);
@@ -21,10 +22,8 @@ const FAILURES: [f64; 4] = [0.01, 0.1, 0.3, 0.5];
 const RATES: [f64; 2] = [100.0, 3.0];
 
 fn backend(failures: f64, seed: u64) -> Backend {
-    Backend::new(
-        &Model::new(100, 20, Times::Steady).with(Event::Fails(failures)),
-        seed,
-    )
+    let fault = Fault::new(Trouble::Fails(FAILED)).ratio(failures);
+    Backend::new(&Model::new(100, 20, Times::Steady).with(fault), seed)
 }
 
 /// Calls a request and success in percent, for clients that each send a request a second while

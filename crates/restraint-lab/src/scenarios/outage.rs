@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::harness::{
-    Backend, Column, Event, Load, Model, Plot, Row, Sample, Scenario, Times, rates,
-};
+use restraint_sim::model::{Fault, Trouble};
+
+use super::harness::{Backend, Column, Load, Model, Plot, Row, Sample, Scenario, Times, rates};
 use super::stacks::{Caller, Setting};
 
 const DEMAND: f64 = 280.0;
@@ -16,8 +16,8 @@ const DEADLINE: Duration = Duration::from_secs(4);
 /// Seconds from the end of the stall until 95% of each later second's requests succeed, then the
 /// calls for each request.
 pub(super) async fn recovery(caller: Caller, seconds: u64, seed: u64) -> Sample {
-    let model =
-        Model::new(30, 100, Times::Steady).with(Event::Stalls(STALL.0 * 1000..STALL.1 * 1000));
+    let stall = Duration::from_secs(STALL.0)..Duration::from_secs(STALL.1);
+    let model = Model::new(30, 100, Times::Steady).with(Fault::new(Trouble::Stall).during(stall));
     let backend = Backend::new(&model, seed);
     let client = caller.call(backend.clone(), Setting::of_client(&backend, seed, 0));
     let log = Load::new(DEMAND, Duration::from_secs(seconds), DEADLINE)

@@ -1,7 +1,7 @@
 //! More demand than capacity, from the first moment of a cold start or after capacity falls.
 
 use super::harness::{
-    Backend, Column, Event, Load, Log, Model, Plot, Row, Sample, Scenario, Times, rates,
+    Backend, Column, Load, Log, Model, Plot, Row, Sample, Scenario, Times, rates,
 };
 use super::stacks::Gate;
 
@@ -82,7 +82,7 @@ pub(super) async fn shed(gate: Gate, shape: Shape, times: Times, seed: u64) -> f
 pub(super) async fn after_drop(gate: Gate, shape: Shape, times: Times, seed: u64) -> Sample {
     const BEFORE: u64 = 100;
     let model = shape.model(times);
-    let model = model.with(Event::Shrinks(BEFORE * shape.service_ms, shape.slots / 8));
+    let model = model.shrinking_at(model.time(BEFORE));
     let log = send(gate, &model, 0.7, BEFORE + shape.rounds, seed).await;
     let drop = model.time(BEFORE).as_secs_f64();
     let end = drop + shape.seconds();

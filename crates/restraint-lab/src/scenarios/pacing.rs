@@ -3,29 +3,32 @@
 use std::time::Duration;
 
 use restraint::Policy;
+use restraint_sim::model::{Fault, Trouble};
 use tower::ServiceBuilder;
 use tower_resilience::ratelimiter::RateLimiterLayer;
 
 use super::harness::{
-    Backend, Client, Column, Event, Load, Model, Row, Sample, Scenario, Times, boxed,
+    Backend, Client, Column, Load, Model, Row, Sample, Scenario, THROTTLED, Times, boxed,
 };
 use super::stacks::{Caller, Setting, VALID, dependency};
 
 const QUOTA: f64 = 100.0;
 const DEADLINE: Duration = Duration::from_secs(2);
 /// Renewed every 100 ms with no hint, or every second with the time that is left.
-pub(super) const QUOTAS: [Event; 2] = [
-    Event::Throttles {
-        quota: 10,
-        period: 100,
+pub(super) const QUOTAS: [Fault; 2] = [
+    Fault::new(Trouble::Quota {
+        calls: 10,
+        period: Duration::from_millis(100),
         hints: false,
-    },
-    Event::Throttles {
-        quota: 100,
-        period: 1000,
+    }),
+    Fault::new(Trouble::Quota {
+        calls: 100,
+        period: Duration::from_secs(1),
         hints: true,
-    },
+    }),
 ];
+/// At any rate, as when some users are over their own quotas.
+const SOME_THROTTLED: Fault = Fault::new(Trouble::Refuses(THROTTLED)).ratio(0.3);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Pacer {
@@ -72,7 +75,7 @@ impl Pacer {
 }
 
 /// Goodput in percent of the quota, and the percentage of calls that were throttled.
-pub(super) async fn throttling(pacer: Pacer, quota: Event, seconds: u64, seed: u64) -> [f64; 2] {
+pub(super) async fn throttling(pacer: Pacer, quota: Fault, seconds: u64, seed: u64) -> [f64; 2] {
     let backend = Backend::new(&Model::new(100, 20, Times::Steady).with(quota), seed);
     let load = Load::new(QUOTA * 3.0, Duration::from_secs(seconds), DEADLINE);
     // restraint's pacing, unlike a plain timeout, needs to know the deadline.
@@ -107,7 +110,7 @@ pub(super) fn pacing() -> Scenario {
             for quota in QUOTAS {
                 values.extend(throttling(pacer, quota, 120, seed).await);
             }
-            values.push(throttling(pacer, Event::ThrottlesSome(0.3), 120, seed).await[0] / 3.0);
+            values.push(throttling(pacer, SOME_THROTTLED, 120, seed).await[0] / 3.0);
             Sample::from(values)
         })
     };

@@ -2,8 +2,9 @@
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use restraint_sim::model::exponential;
 
-use super::world::{Call, Fate, Front, Work, World, exponential};
+use super::world::{Call, Fate, Front, Work, World};
 use crate::scenarios::harness::{Model, Times};
 
 /// When whatever changes does.

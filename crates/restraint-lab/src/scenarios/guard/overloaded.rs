@@ -4,7 +4,7 @@ use rand::RngExt;
 use restraint::policy::Limit;
 
 use super::world::{Call, Front, Work, World};
-use crate::scenarios::harness::{Event, Model};
+use crate::scenarios::harness::Model;
 
 /// Goodput counts from this long after the overload begins.
 const SETTLED: f64 = 20.0;
@@ -112,9 +112,8 @@ pub(super) async fn bursts(front: Front, model: Model, count: u32, seed: u64) ->
 /// `length` once that has settled.
 pub(super) async fn after_drop(front: Front, model: Model, length: f64, seed: u64) -> f64 {
     const BEFORE: u32 = 5;
-    let at = (model.deadline() * BEFORE).as_millis() as u64;
     let settled = f64::from(BEFORE) + SETTLED;
-    let model = model.with(Event::Shrinks(at, model.slots / 8));
+    let model = model.shrinking_at(model.deadline() * BEFORE);
     let world = World::new(model, 0.7, settled + length);
     let fates = world.run(front, seed).await;
     100.0 * fates.goodput(settled..world.length) / (world.capacity() / 8.0)

@@ -11,11 +11,12 @@ use futures_util::stream;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Empty, StreamBody};
 use hyper::body::Frame;
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
 use restraint::policy::{AdmissionPolicy, Limit};
 use restraint::{BoxError, Context, Dependency, Policy, Priority, ServerLayer};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use restraint_sim::model::{Arrivals, Clock};
+use tokio::time::{Instant, sleep, timeout};
 use tower::util::BoxCloneService;
 use tower::{Layer, Service, ServiceExt, service_fn};
 
@@ -23,6 +24,8 @@ use crate::scenarios::harness::{Backend, Model};
 use crate::scenarios::stacks::VALID;
 
 const PATHS: [&str; 4] = ["/items", "/search", "/report", "/events"];
+/// Arrivals are put off by this, so that each falls in the nearest millisecond.
+const HALF_TICK: Duration = Duration::from_micros(500);
 
 /// What a request asks of the service. Times are in deadlines.
 #[derive(Clone, Copy, Debug)]
@@ -135,18 +138,18 @@ impl World {
         let (origin, unit) = (Instant::now(), self.model.deadline());
         let entrances = self.entrances(front, seed);
         let mut random = SmallRng::seed_from_u64(seed);
-        let (mut calls, mut at) = (Vec::new(), 0.0);
-        while at < self.length {
-            let due = origin + whole_millis(unit.mul_f64(at));
-            if due > Instant::now() {
-                sleep_until(due).await;
-            }
+        let during = HALF_TICK..HALF_TICK + unit.mul_f64(self.length);
+        let mut arrivals = Arrivals::new(Clock::start(), during);
+        let (mut calls, mut arrival) = (Vec::new(), Some(HALF_TICK));
+        while let Some(time) = arrival {
+            let at = time.saturating_sub(HALF_TICK).div_duration_f64(unit);
             for _ in 0..self.burst {
                 let call = (self.draw)(at, &mut random);
                 let entrance = entrances[calls.len() % entrances.len()].clone();
                 calls.push(tokio::spawn(send(entrance, call, origin, unit)));
             }
-            at += exponential(&mut random) / (self.rate)(at);
+            let per_second = (self.rate)(at) / unit.as_secs_f64();
+            arrival = arrivals.next(per_second, &mut random).await;
         }
         let mut fates = Vec::with_capacity(calls.len());
         for call in calls {
@@ -257,11 +260,6 @@ impl Fates {
     pub(super) fn held(&self) -> usize {
         self.0.iter().filter(|fate| fate.was_held).count()
     }
-}
-
-/// With a mean of 1.
-pub(super) fn exponential(random: &mut SmallRng) -> f64 {
-    -(1.0 - random.random::<f64>()).ln()
 }
 
 /// As tokio's timer counts.

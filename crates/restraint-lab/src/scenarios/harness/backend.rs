@@ -1,50 +1,24 @@
-//! A service with a few slots and an endless first-in-first-out queue. It does all the work that
-//! it is given, whether or not the caller is still waiting.
+//! The simulator's server as a tower service, sized as the scenarios describe it.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::fmt;
-use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
-use tokio::time::{Instant, sleep_until};
+use restraint_sim::model::{Clock, FOREVER, Failure, Fault, Latency, Machine, Trouble};
 
 use super::Request;
 
-/// How service times are distributed.
+pub(crate) const FAILED: Failure = Failure::status(503);
+pub(crate) const THROTTLED: Failure = Failure::status(429);
+const TIME_TO_REFUSE: Duration = Duration::from_millis(1);
+
+/// Which [`Latency`] a model has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Times {
     Steady,
     Exponential,
-    /// From half to one and a half times the usual, and one call in a hundred 50 times that.
     LongTail,
-}
-
-/// What goes wrong. Times are milliseconds from the start.
-#[derive(Clone, Debug)]
-pub(crate) enum Event {
-    None,
-    /// From this time on there are this many slots.
-    Shrinks(u64, usize),
-    /// Work is accepted, and makes no progress.
-    Stalls(Range<u64>),
-    /// Every call fails at once.
-    Refuses(Range<u64>),
-    /// This share of calls fails, after the usual work.
-    Fails(f64),
-    /// This share of calls is throttled at any rate, as when some users are over their own quotas.
-    ThrottlesSome(f64),
-    /// Each period has a quota of calls. The rest are throttled, with or without a hint.
-    Throttles {
-        quota: u32,
-        period: u64,
-        hints: bool,
-    },
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +26,7 @@ pub(crate) struct Model {
     pub(crate) slots: usize,
     pub(crate) service_ms: u64,
     pub(crate) times: Times,
-    pub(crate) event: Event,
+    fault: Option<Fault>,
 }
 
 impl Model {
@@ -61,12 +35,20 @@ impl Model {
             slots,
             service_ms,
             times,
-            event: Event::None,
+            fault: None,
         }
     }
 
-    pub(crate) fn with(&self, event: Event) -> Self {
-        Self { event, ..*self }
+    pub(crate) fn with(&self, fault: Fault) -> Self {
+        Self {
+            fault: Some(fault),
+            ..*self
+        }
+    }
+
+    /// Seven slots in eight are lost for good, at this time.
+    pub(crate) fn shrinking_at(&self, time: Duration) -> Self {
+        self.with(Fault::new(Trouble::Workers(self.slots as u32 / 8)).during(time..FOREVER))
     }
 
     /// Calls a second.
@@ -82,73 +64,65 @@ impl Model {
     pub(crate) fn deadline(&self) -> Duration {
         self.time(10)
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Failed,
-    Throttled(Option<Duration>),
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+    fn machine(&self, seed: u64) -> Machine {
+        let latency = match self.times {
+            Times::Steady => Latency::Steady,
+            Times::Exponential => Latency::Exponential,
+            Times::LongTail => Latency::LongTail,
+        };
+        let (workers, faults) = (Some(self.slots as u32), Vec::from_iter(self.fault.clone()));
+        Machine::new(latency(self.time(1)), workers, faults, seed).in_whole_millis()
     }
 }
-
-impl std::error::Error for Fault {}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Backend {
     pub(crate) model: Arc<Model>,
-    origin: Instant,
+    clock: Clock,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Debug)]
 struct State {
-    /// When each slot has done all its work.
-    free_at: BinaryHeap<Reverse<u64>>,
-    random: SmallRng,
-    /// When each call came.
-    calls: Vec<u64>,
-    /// The present period of the quota, and the calls in it.
-    quota_used: (u64, u32),
+    machine: Machine,
+    /// When each call came, in seconds.
+    calls: Vec<f64>,
     throttled: u64,
 }
 
 impl Backend {
     pub(crate) fn new(model: &Model, seed: u64) -> Self {
         let state = State {
-            free_at: vec![Reverse(0); model.slots].into(),
-            random: SmallRng::seed_from_u64(!seed),
+            machine: model.machine(!seed),
             calls: Vec::new(),
-            quota_used: (0, 0),
             throttled: 0,
         };
         Self {
             model: Arc::new(model.clone()),
-            origin: Instant::now(),
+            clock: Clock::start(),
             state: Arc::new(Mutex::new(state)),
         }
     }
 
     /// When each call came, in seconds.
     pub(crate) fn calls(&self) -> Vec<f64> {
-        self.state()
-            .calls
-            .iter()
-            .map(|&millis| millis as f64 / 1000.0)
-            .collect()
+        self.state().calls.clone()
     }
 
     /// Does a call that costs this multiple of the usual time.
-    pub(crate) fn work(&self, cost: f64) -> BoxFuture<'static, Result<(), Fault>> {
-        let now = self.origin.elapsed().as_millis() as u64;
-        let (end, result) = self.state().schedule(&self.model, cost, now);
-        let end = self.origin + Duration::from_millis(end);
+    pub(crate) fn work(&self, cost: f64) -> BoxFuture<'static, Result<(), Failure>> {
+        let (clock, now, mut state) = (self.clock, self.clock.now(), self.state());
+        state.calls.push(now.as_secs_f64());
+        let (end, result) = match state.machine.screen(now) {
+            Ok(()) => state.machine.book(now, cost),
+            Err(refusal) => {
+                state.throttled += u64::from(refusal.status == THROTTLED.status);
+                (now + TIME_TO_REFUSE, Err(refusal))
+            }
+        };
         Box::pin(async move {
-            sleep_until(end).await;
+            clock.reach(end).await;
             result
         })
     }
@@ -162,82 +136,12 @@ impl Backend {
     }
 }
 
-impl State {
-    /// When a call that comes now is answered, and how.
-    fn schedule(&mut self, model: &Model, cost: f64, now: u64) -> (u64, Result<(), Fault>) {
-        self.calls.push(now);
-        if let Err(fault) = self.screen(&model.event, now) {
-            return (now + 1, Err(fault));
-        }
-        let mut start = now;
-        while let Some(Reverse(free_at)) = self.free_at.pop() {
-            start = now.max(free_at);
-            let is_lost = matches!(model.event, Event::Shrinks(at, slots) if start >= at && self.free_at.len() >= slots);
-            if !is_lost {
-                break;
-            }
-        }
-        let mut end = start + self.service_time(model, cost);
-        if let Event::Stalls(stall) = &model.event
-            && end > stall.start
-        {
-            end += stall.end.saturating_sub(start.max(stall.start));
-        }
-        self.free_at.push(Reverse(end));
-        match model.event {
-            Event::Fails(share) if self.random.random_bool(share) => (end, Err(Fault::Failed)),
-            _ => (end, Ok(())),
-        }
-    }
-
-    fn screen(&mut self, event: &Event, now: u64) -> Result<(), Fault> {
-        match *event {
-            Event::Refuses(ref outage) if outage.contains(&now) => Err(Fault::Failed),
-            Event::ThrottlesSome(share) if self.random.random_bool(share) => {
-                self.throttled += 1;
-                Err(Fault::Throttled(None))
-            }
-            Event::Throttles {
-                quota,
-                period,
-                hints,
-            } => {
-                let (current, used) = self.quota_used;
-                self.quota_used = (
-                    now / period,
-                    if current == now / period { used + 1 } else { 1 },
-                );
-                if self.quota_used.1 <= quota {
-                    return Ok(());
-                }
-                self.throttled += 1;
-                Err(Fault::Throttled(
-                    hints.then(|| Duration::from_millis(period - now % period)),
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// In whole milliseconds, as tokio's timer is, and rounded at random so as to keep the mean.
-    fn service_time(&mut self, model: &Model, cost: f64) -> u64 {
-        let uniform: f64 = self.random.random();
-        let factor = match model.times {
-            Times::Steady => 1.0,
-            Times::Exponential => -(1.0 - uniform).ln(),
-            Times::LongTail if self.random.random_bool(0.01) => (0.5 + uniform) * 50.0,
-            Times::LongTail => 0.5 + uniform,
-        };
-        (model.service_ms as f64 * cost * factor + self.random.random::<f64>()) as u64
-    }
-}
-
 impl tower::Service<Request> for Backend {
     type Response = ();
-    type Error = Fault;
-    type Future = BoxFuture<'static, Result<(), Fault>>;
+    type Error = Failure;
+    type Future = BoxFuture<'static, Result<(), Failure>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
         Poll::Ready(Ok(()))
     }
 

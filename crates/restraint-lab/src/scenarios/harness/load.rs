@@ -1,4 +1,4 @@
-//! Open-loop load: requests arrive at random, however the earlier ones fared.
+//! The simulator's arrivals, sent to a scenario's clients, and a record of each request.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,8 +8,9 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use restraint::{Context, Priority};
+use restraint_sim::model::{Arrivals, Clock};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::timeout;
 use tower::ServiceExt;
 
 use super::Client;
@@ -88,28 +89,22 @@ impl Load {
     pub(crate) async fn send(&self, clients: &[Client], seed: u64) -> Log {
         let mut random = SmallRng::seed_from_u64(seed);
         let (records, mut recorded) = mpsc::unbounded_channel();
-        let (origin, deadline) = (Instant::now(), self.deadline);
-        let mut arrival = 0.0;
+        let (clock, deadline) = (Clock::start(), self.deadline);
+        let mut arrivals = Arrivals::new(clock, Duration::ZERO..self.length);
         for (client, service) in clients.iter().enumerate().cycle() {
-            arrival -= (1.0 - random.random::<f64>()).ln() / self.per_second;
-            if arrival >= self.length.as_secs_f64() {
+            if arrivals.next(self.per_second, &mut random).await.is_none() {
                 break;
-            }
-            let due = origin + Duration::from_millis((arrival * 1000.0) as u64);
-            if due > Instant::now() {
-                sleep_until(due).await;
             }
             let kind = (self.mix)(random.random());
             let request = Request::new(kind);
             let (service, records) = (service.clone(), records.clone());
             tokio::spawn(async move {
-                let (sent, reached_backend) =
-                    (Instant::now(), Arc::clone(&request.reached_backend));
+                let (sent, reached_backend) = (clock.now(), Arc::clone(&request.reached_backend));
                 let result =
                     timeout(deadline, kind.context().scope(service.oneshot(request))).await;
                 let _ = records.send(Record {
-                    sent: (sent - origin).as_secs_f64(),
-                    took: sent.elapsed().as_secs_f64(),
+                    sent: sent.as_secs_f64(),
+                    took: (clock.now() - sent).as_secs_f64(),
                     client,
                     kind,
                     is_good: result == Ok(Ok(())),

@@ -5,22 +5,23 @@ mod load;
 mod plot;
 mod table;
 
-pub(crate) use backend::{Backend, Event, Fault, Model, Times};
+pub(crate) use backend::{Backend, FAILED, Model, THROTTLED, Times};
 pub(crate) use load::{Kind, Load, Log, Request, rates};
 pub(crate) use plot::Plot;
+use restraint_sim::model::Failure;
 pub(crate) use table::{Column, Row, Sample, Scenario};
 use tower::util::BoxCloneService;
 use tower::{Service, ServiceExt};
 
 /// A backend with some layers in front of it.
-pub(crate) type Client = BoxCloneService<Request, (), Fault>;
+pub(crate) type Client = BoxCloneService<Request, (), Failure>;
 
 /// Erases a stack's type, and the details of its errors.
 pub(crate) fn boxed<S>(service: S) -> Client
 where
     S: Service<Request, Response = (), Future: Send> + Clone + Send + 'static,
 {
-    BoxCloneService::new(service.map_err(|_| Fault::Failed))
+    BoxCloneService::new(service.map_err(|_| FAILED))
 }
 
 /// Which time a run takes place in.

@@ -7,6 +7,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use restraint::policy::{Backoff, Limit};
 use restraint::{Builder, Class, Dependency, Verdict};
+use restraint_sim::model::Failure;
 use tokio::time::{Sleep, sleep};
 use tower::ServiceBuilder;
 use tower::retry::budget::{Budget, TpsBudget};
@@ -16,7 +17,7 @@ use tower_resilience::retry::{FnInterval, RetryBudgetBuilder, RetryLayer};
 use tower_resilience::timelimiter::TimeLimiterLayer;
 
 use super::VALID;
-use crate::scenarios::harness::{Backend, Client, Fault, Request, boxed};
+use crate::scenarios::harness::{Backend, Client, Request, THROTTLED, boxed};
 
 const ATTEMPTS: u32 = 3;
 
@@ -56,14 +57,14 @@ pub(crate) fn dependency(setting: Setting) -> Builder<Dependency> {
         .seed(setting.seed)
         .repeatable(true)
         .attempt_timeout(setting.attempt_timeout)
-        .classify_error(|fault: &Fault| {
-            Some(match *fault {
-                Fault::Failed => Verdict::from(Class::Transient),
-                Fault::Throttled(None) => Verdict::from(Class::Throttled),
-                Fault::Throttled(Some(hint)) => {
-                    Verdict::from(Class::Throttled).with_retry_after(hint)
-                }
-            })
+        .classify_error(|failure: &Failure| {
+            Some(
+                match (failure.status == THROTTLED.status, failure.retry_after) {
+                    (false, _) => Verdict::from(Class::Transient),
+                    (true, None) => Verdict::from(Class::Throttled),
+                    (true, Some(hint)) => Verdict::from(Class::Throttled).with_retry_after(hint),
+                },
+            )
         })
 }
 
@@ -157,7 +158,7 @@ impl Caller {
             .max_budget(100)
             .deposit_amount(1)
             .withdraw_amount(10);
-        let retry = RetryLayer::<Request, (), Fault>::builder()
+        let retry = RetryLayer::<Request, (), Failure>::builder()
             .max_attempts(ATTEMPTS as usize)
             .backoff(FnInterval::new(move |retries| {
                 jitter.delay(retries as u32 + 1)
