@@ -241,19 +241,18 @@ impl System {
         }
     }
 
-    /// When the last fault that ends within the run does so. With no fault at all, it is the end
-    /// of the last surge, or else the start.
+    /// The end of the last fault that ends before the requests do. With no fault at all, it is the
+    /// end of the last surge, or else the start.
     pub(crate) fn calm_from(&self) -> Option<Duration> {
-        let is_in_run = |end: &Duration| *end < self.duration;
+        let load_ends = self.loads.iter().map(|load| load.during.end);
+        let last = load_ends.clone().max()?;
         let faults = self.services.iter().flat_map(|service| &service.faults);
-        let mut ends = faults.map(|(fault, _)| fault.during.end).peekable();
-        if ends.peek().is_some() {
-            return ends.filter(is_in_run).max();
+        let mut fault_ends = faults.map(|(fault, _)| fault.during.end).peekable();
+        if fault_ends.peek().is_some() {
+            return fault_ends.filter(|end| *end < last).max();
         }
-        let ends = self.loads.iter().map(|load| load.during.end);
-        let last = ends.clone().max();
-        let surges = ends.filter(|end| Some(*end) < last);
-        Some(surges.max().unwrap_or_default())
+        let surge_ends = load_ends.filter(|end| *end < last);
+        Some(surge_ends.max().unwrap_or_default())
     }
 
     /// For each service, whether a request to it can lead to a write.

@@ -40,7 +40,7 @@ impl Expect {
             let found = match (outcome.recovery, system.calm_from()) {
                 (Some(found), _) => format!("takes {}", time(found)),
                 (None, Some(_)) => "never comes".to_owned(),
-                (None, None) => "never begins, since no fault ends within the run".to_owned(),
+                (None, None) => "never begins, since no fault ends while requests come".to_owned(),
             };
             let most = time(most);
             misses.push(format!("`recovery` {found}, and is expected within {most}"));

@@ -46,7 +46,7 @@ pub(super) fn findings(system: &System, comparison: &Comparison) -> Vec<String> 
 
 fn recovery(system: &System, comparison: &Comparison) -> Option<String> {
     let Some(from) = system.calm_from() else {
-        return Some("No fault ends within the run, so recovery is not measured.".to_owned());
+        return Some("No fault ends while requests come, so recovery is not measured.".to_owned());
     };
     if from.is_zero() {
         let is_untried = system.services.iter().all(|it| it.faults.is_empty());

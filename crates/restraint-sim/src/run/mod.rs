@@ -1,7 +1,7 @@
 //! Runs a system twice, with plain retries and with restraint, under the same requests.
 //!
-//! Each replica is a [`process`], behind the [`plain`] retries or the real [`layers`]. All of those
-//! are [`Endpoint`](message::Endpoint)s, which [`wiring`] joins up and [`users`] send requests to.
+//! Each replica is a `process`, behind the `plain` retries or the real `layers`. All of those are
+//! `Endpoint`s, which `wiring` joins up and `users` send requests to.
 
 mod layers;
 mod message;

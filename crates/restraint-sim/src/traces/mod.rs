@@ -1,7 +1,7 @@
 //! From traces to a system file.
 //!
-//! Each format is read into [`span`]s. A trace's spans become [`visits`] to services, those of all
-//! traces add up to a [`graph`], and that is written out as a [`file`](mod@file).
+//! Each format is read into `span`s. A trace's spans become `visits` to services, those of all
+//! traces add up to a `graph`, and that is written out as a `file`.
 
 mod file;
 mod formats;
