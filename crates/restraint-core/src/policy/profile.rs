@@ -7,7 +7,7 @@ use super::{Backoff, Policy};
 impl Policy {
     /// The policy for OpenAI's, Anthropic's or Gemini's API. In a file it is `profile = "llm"`.
     ///
-    /// It turns on [`model_api`](Self::model_api), waits and backs off as the vendors' SDKs do,
+    /// It turns on [`model_api`](Self::model_api()), waits and backs off as the vendors' SDKs do,
     /// keeps a large prompt for a retry, and lets retries be half of the successful traffic.
     #[must_use]
     pub fn llm() -> Self {
