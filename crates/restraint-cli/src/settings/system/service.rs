@@ -16,7 +16,7 @@ use super::reader::Reader;
 use crate::settings::document::{Problem, Table, split_off};
 
 /// The keys of a policy that a server acts on.
-const SERVER_KEYS: [&str; 7] = [
+const SERVER_KEYS: [&str; 8] = [
     "mode",
     "deadline",
     "admission",
@@ -24,6 +24,7 @@ const SERVER_KEYS: [&str; 7] = [
     "stall_timeout",
     "stream_idle_timeout",
     "trusted",
+    "restraint_headers",
 ];
 /// Those that are most often taken for them.
 const CLIENT_KEYS: [&str; 6] = [
