@@ -100,6 +100,21 @@ async fn header_size_bounds_responses_too_and_one_past_it_is_not_asked_for_again
 }
 
 #[tokio::test]
+async fn a_write_whose_response_has_too_many_headers_is_in_doubt() {
+    let cookies = "set-cookie: x\r\n".repeat(600);
+    let (upstream, sends) = scripted(format!("HTTP/1.1 201 Created\r\n{cookies}\r\n")).await;
+    let proxy = Proxy::start(&one(upstream, "")).await;
+    let reply = send(proxy.address(), "POST /", &[], "").await;
+    assert_eq!(reply.status, 502);
+    let report = reply.report();
+    assert!(
+        report.contains("class=ambiguous, effect=unknown"),
+        "{report}"
+    );
+    assert_eq!(sends.load(std::sync::atomic::Ordering::Relaxed), 1);
+}
+
+#[tokio::test]
 async fn a_redirect_leads_back_through_the_proxy() {
     let upstream = Upstream::start(async |request| {
         let (host, path) = (header(request.headers(), "host"), request.uri().path());

@@ -151,7 +151,7 @@ impl Pool {
                     // A kept connection that broke proves nothing, unless the request comes back unsent.
                     match error.take_message() {
                         Some(unsent) => request = unsent,
-                        None => return Err(judge_http1(error.into_error())),
+                        None => return Err(judge_http1(error.into_error(), need)),
                     }
                 }
                 Some(Connection::Http2(slot)) => {
@@ -287,9 +287,9 @@ impl Pool {
     }
 }
 
-fn judge_http1(error: hyper::Error) -> BoxError {
-    if error.is_parse_too_large() {
-        // Another try would get the same answer.
+fn judge_http1(error: hyper::Error, need: Need) -> BoxError {
+    // Another try would get the same answer. But a write may have succeeded, so it is in doubt.
+    if error.is_parse_too_large() && need == Need::Read {
         return Error::new(Class::Permanent, error).into();
     }
     error.into()
