@@ -17,8 +17,8 @@ use crate::proxy::telemetry::UpstreamStats;
 
 /// How soon a failure may cause another lookup.
 const MIN_LOOKUP_GAP: Duration = Duration::from_millis(250);
-/// For a lookup that no call waits for.
-const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a lookup in the background. A resolver waits 5 s for each name server that is down.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Origin {
     pub(super) destination: Arc<Destination>,
@@ -190,12 +190,15 @@ mod tests {
             };
             Box::pin(async { answer })
         };
+        (origin_with(Box::new(lookup)), answer)
+    }
+
+    fn origin_with(lookup: Lookup) -> Arc<Origin> {
         let urls = vec!["http://stock".parse().unwrap()];
         let settings = Settings::simple("127.0.0.1:0".parse().unwrap(), urls.clone()).unwrap();
         let limits = settings.general.limits;
         let destination = Destination::new(&urls[0], &settings.dependencies[0], &limits);
-        let origin = Origin::start_with(destination, Some(Box::new(lookup)), Vec::new(), &[]);
-        (origin, answer)
+        Origin::start_with(destination, Some(lookup), Vec::new(), &[])
     }
 
     async fn addresses_after(origin: &Origin, seconds: u64) -> String {
@@ -234,6 +237,17 @@ mod tests {
         assert_eq!(origin.resolve().await.unwrap().address, "127.0.0.2:1");
         *lock(&answer) = "";
         assert_eq!(addresses_after(&origin, 60).await, "127.0.0.2:1");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lookup_that_waits_out_a_dead_name_server_still_counts() {
+        let origin = origin_with(Box::new(|| -> LookupFuture {
+            Box::pin(async {
+                sleep(Duration::from_millis(5100)).await;
+                Ok(vec!["127.0.0.2:1".parse().unwrap()])
+            })
+        }));
+        assert_eq!(addresses_after(&origin, 6).await, "127.0.0.2:1");
     }
 
     #[tokio::test(start_paused = true)]
