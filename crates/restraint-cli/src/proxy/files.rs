@@ -45,8 +45,11 @@ impl FileShare {
 
 /// How many files the process may have open.
 pub(crate) fn limit() -> u64 {
-    // Asking for no more than there is only reads the limit.
-    rlimit::increase_nofile_limit(0).unwrap_or(u64::MAX)
+    // Asking for none only reads the limit. A system that has no such limit gives the 0 back.
+    match rlimit::increase_nofile_limit(0) {
+        Ok(0) | Err(_) => u64::MAX,
+        Ok(files) => files,
+    }
 }
 
 #[cfg(test)]
