@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use crate::harness::*;
-use crate::upstream::{Upstream, reply, reserve};
+use crate::upstream::{Upstream, listen, reply, reserve};
 
 const QUICK_CHECKS: &str = "health_check = { interval = '20ms', timeout = '10s' }";
 
@@ -71,6 +72,26 @@ async fn an_upstream_that_fails_its_checks_gets_nothing_unless_all_fail() {
         b.address
     );
     assert!(metrics.contains(&format!("restraint_address_up{{{labels}}} 0")));
+}
+
+#[tokio::test]
+async fn a_check_that_meets_a_closing_connection_has_not_failed() {
+    // It closes its first connection at the second request, and later fails in earnest.
+    let (upstream, _) = listen(|mut socket, connections| async move {
+        let response = match connections.fetch_add(1, Relaxed) {
+            0 => "HTTP/1.1 204 No Content\r\n\r\n",
+            1 | 2 => "HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n",
+            _ => "HTTP/1.1 503 Down\r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
+        };
+        head(&mut socket).await;
+        socket.write_all(response.as_bytes()).await.unwrap();
+        head(&mut socket).await;
+    })
+    .await;
+    let keys = QUICK_CHECKS.replace('}', ", failures = 1 }");
+    let proxy = Proxy::start(&one(upstream, &keys)).await;
+    let first_failure = proxy.logged("fails its health check", 0).await;
+    assert!(first_failure.contains("answered 503"), "{first_failure}");
 }
 
 #[tokio::test]

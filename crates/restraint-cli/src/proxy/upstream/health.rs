@@ -21,7 +21,13 @@ const GRPC_QUESTION: &[u8] = &[0, 0, 0, 0, 0];
 const GRPC_SERVING: &[u8] = &[0, 0, 0, 0, 2, 0x08, 1];
 
 pub(super) async fn check(pool: &Arc<Pool>, settings: &HealthCheck) -> Result<(), BoxError> {
-    let checking = ask(pool, settings);
+    let checking = async {
+        match ask(pool, settings).await {
+            // A kept connection may close just as it is used. gunicorn's do, at the default interval.
+            Err(error) if error.is::<hyper::Error>() => ask(pool, settings).await,
+            result => result,
+        }
+    };
     let checked = tokio::time::timeout(settings.timeout, checking).await;
     checked.map_err(|_| format!("no answer within {:?}", settings.timeout))?
 }
