@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use http::Method;
 use prometheus::Histogram;
 use restraint::http::ReplayMemory;
 use restraint::policy::{BreakerKey, Mode};
@@ -58,8 +59,8 @@ pub(crate) struct Listener {
     server: ServerLayer,
     /// The same in observe mode, in which it adds no header and ends no request.
     observing_server: ServerLayer,
-    pub(crate) index: RouteIndex,
-    pub(crate) routes: Vec<Route>,
+    index: RouteIndex,
+    routes: Vec<Route>,
     pub(crate) placement: Placement,
     pub(crate) access_log: AccessLog,
     /// For the requests that find no route.
@@ -237,6 +238,10 @@ impl Listener {
         } else {
             &self.server
         }
+    }
+
+    pub(crate) fn find_route(&self, method: &Method, host: &str, path: &str) -> Option<&Route> {
+        Some(&self.routes[self.index.find(method, host, path)?])
     }
 
     fn new(

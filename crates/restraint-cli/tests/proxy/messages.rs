@@ -148,6 +148,31 @@ async fn a_redirect_leads_back_through_the_proxy() {
 }
 
 #[tokio::test]
+async fn a_redirect_that_would_lead_to_another_dependency_is_left_alone() {
+    let pay = Upstream::start(async |request| {
+        let headers = request.headers();
+        let place = format!(
+            "http://{}{}",
+            header(headers, "host"),
+            header(headers, "to")
+        );
+        reply(307, &[("location", &place)], full(""))
+    });
+    let other = Upstream::answering(200);
+    let keys = format!(
+        "[dependency.pay]\nupstreams = ['http://{}']\npreserve_host = false\n\
+         [[listener.route]]\npath = '/pay'\nmethods = ['POST']\ndependency = 'pay'",
+        pay.address
+    );
+    let proxy = Proxy::start(&one(other.address, &keys)).await;
+    let elsewhere = format!("http://{}/receipts/1", pay.address);
+    for (to, expected) in [("/pay/2?a=1", "/pay/2?a=1"), ("/receipts/1", &*elsewhere)] {
+        let reply = send(proxy.address(), "POST /pay", &[("to", to)], "").await;
+        assert_eq!(reply.header("location"), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_write_without_a_body_says_so_in_http1() {
     let upstream = Upstream::answering(200);
     let proxy = Proxy::start(&one(upstream.address, "")).await;

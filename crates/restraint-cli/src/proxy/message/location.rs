@@ -1,27 +1,56 @@
 //! Turns the places that an upstream names into places that the client can reach through the proxy.
 
+use std::sync::Arc;
+
 use http::header::{CONTENT_LOCATION, LOCATION};
-use http::{HeaderValue, Response, Uri};
+use http::{HeaderValue, Method, Response, StatusCode, Uri};
 
 use crate::settings::UpstreamUrl;
 
-/// Whether [`rewrite`] could change this response. Without a prefix, only a redirect is changed:
-/// the URL of something that was created may be kept, or shown to others.
-pub(crate) fn may_rewrite<B>(response: &Response<B>, upstream: &UpstreamUrl) -> bool {
-    response.status().is_redirection() || !upstream.prefix.is_empty()
+/// A response extension with the upstream whose places [`rewrite`] is to change.
+#[derive(Clone)]
+struct Source {
+    url: Arc<UpstreamUrl>,
+    /// It was given the client's `Host` in place of its own.
+    has_clients_host: bool,
 }
 
-/// `proxy_host` is the client's `Host`, if the upstream was given that in place of its own.
+/// Notes where a response came from, if [`rewrite`] could change it. Without a prefix, only a
+/// redirect is changed: the URL of something that was created may be kept, or shown to others.
+pub(crate) fn note_source<B>(response: &mut Response<B>, url: &UpstreamUrl, preserves_host: bool) {
+    let (has_prefix, headers) = (!url.prefix.is_empty(), response.headers());
+    if (has_prefix || response.status().is_redirection())
+        && (headers.contains_key(LOCATION) || headers.contains_key(CONTENT_LOCATION))
+    {
+        response.extensions_mut().insert(Source {
+            url: Arc::new(url.clone()),
+            has_clients_host: preserves_host && has_prefix,
+        });
+    }
+}
+
+/// `method` and `host` are the client's. A place is changed only if its method and path `lead_back`
+/// to the same dependency. Otherwise the client would take its credentials to another, or to none.
 pub(crate) fn rewrite<B>(
     response: &mut Response<B>,
-    upstream: &UpstreamUrl,
-    proxy_host: Option<&HeaderValue>,
+    method: &Method,
+    host: &str,
+    lead_back: impl Fn(&Method, &str) -> bool,
 ) {
-    let proxy_host = proxy_host.and_then(|host| host.to_str().ok());
+    let Some(source) = response.extensions_mut().remove::<Source>() else {
+        return;
+    };
+    let proxy_host = source.has_clients_host.then_some(host);
+    let method = match response.status() {
+        StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => method.clone(),
+        _ => Method::GET,
+    };
     for name in [LOCATION, CONTENT_LOCATION] {
         if let Some(value) = response.headers_mut().get_mut(name)
             && let Ok(place) = value.to_str()
-            && let Some(place) = through_proxy(place, upstream, proxy_host)
+            && let Some(place) = through_proxy(place, &source.url, proxy_host)
+            && let Ok(uri) = place.parse::<Uri>()
+            && lead_back(&method, uri.path())
             && let Ok(place) = HeaderValue::try_from(place)
         {
             *value = place;

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::header::{HOST, UPGRADE};
+use http::header::UPGRADE;
 use http::{Request, Response, StatusCode};
 use http_body_util::Either;
 use restraint::http::{NotProcessed, RequestBody};
@@ -111,10 +111,6 @@ impl Inner {
         mut request: Request<RequestBody>,
     ) -> Result<Response<ConnectionBody>, BoxError> {
         let destination = &self.origin.destination;
-        let url = &destination.url;
-        let proxy_host = (destination.preserves_host() && !url.prefix.is_empty())
-            .then(|| request.headers().get(HOST).cloned())
-            .flatten();
         destination.set_host_and_prefix(&mut request)?;
         let resolved;
         let replica = match &self.replica {
@@ -127,9 +123,11 @@ impl Inner {
         };
         let result = replica.pool.send(request, self.limit.as_ref()).await;
         let mut response = result.map_err(|error| self.judge(error, replica))?;
-        if location::may_rewrite(&response, url) {
-            location::rewrite(&mut response, url, proxy_host.as_ref());
-        }
+        location::note_source(
+            &mut response,
+            &destination.url,
+            destination.preserves_host(),
+        );
         Ok(response)
     }
 

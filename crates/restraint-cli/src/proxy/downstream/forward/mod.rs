@@ -10,6 +10,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 
+use http::header::HOST;
 use http::{Request, Response};
 
 use super::body::{ClientRequestBody, ClientResponseBody, RelayedBody, own_body};
@@ -17,7 +18,7 @@ use super::request::ActiveRequest;
 use super::state::ClientConnection;
 use crate::proxy::admin;
 use crate::proxy::http2::ReceivedBody;
-use crate::proxy::message::fields;
+use crate::proxy::message::{fields, location};
 use crate::proxy::routes::{Listener, Role};
 use crate::proxy::telemetry::Scope;
 use crate::settings::Limits;
@@ -51,6 +52,10 @@ async fn forward(
         Ok(routed) => routed,
         Err(refusal) => return finish::refuse_unsent(refusal, request.headers(), is_grpc, active),
     };
+    let (method, host) = (
+        request.method().clone(),
+        request.headers().get(HOST).cloned(),
+    );
     // A stream may rightly be silent for any time.
     let is_stream = is_grpc || routed.route.is_streaming;
     let stall_timeout = (!is_stream).then_some(limits.stall_timeout);
@@ -69,6 +74,12 @@ async fn forward(
     if let Some(pass) = &mut active.pass {
         model::annotate(routed.route, pass, &mut response);
     }
+    let host = host.as_ref().and_then(|it| it.to_str().ok());
+    let host = host.unwrap_or_default();
+    location::rewrite(&mut response, &method, host, |method, path| {
+        let route = listener.find_route(method, host, path);
+        route.is_some_and(|it| it.dependency == routed.route.dependency)
+    });
     if let Some(upgrade) = routed.upgrade {
         finish::keep_upgrade_if_agreed(upgrade, &mut response, active);
     }

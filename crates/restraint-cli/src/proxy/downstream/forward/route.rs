@@ -89,7 +89,5 @@ fn check_connection(
 
 fn find_route<'a, B>(listener: &'a Listener, request: &Request<B>) -> Option<&'a Route> {
     let host = fields::host(request).unwrap_or_default();
-    let path = request.uri().path();
-    let position = listener.index.find(request.method(), host, path)?;
-    Some(&listener.routes[position])
+    listener.find_route(request.method(), host, request.uri().path())
 }
