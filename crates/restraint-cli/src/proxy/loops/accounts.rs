@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use restraint::BoxError;
 use restraint_core::loops::{Cost, Money};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::vault::Vault;
 use crate::proxy::sync::lock;
@@ -86,11 +87,13 @@ fn now() -> u64 {
 }
 
 impl Run {
-    /// Returns the account with the change made, and why the store does not have it, if so.
+    /// Returns the account with the change made, and why the store does not have it, if so. The
+    /// `deadline` also covers the wait for the run's earlier changes, whose own come sooner.
     pub(super) async fn change(
         &self,
         change: Change,
         vault: Option<&Vault>,
+        deadline: Instant,
     ) -> (Account, Option<BoxError>) {
         let mut ledger = self.ledger.lock().await;
         ledger.account = ledger.account.with(change);
@@ -102,7 +105,7 @@ impl Run {
         let Some(vault) = vault else {
             return (account, None);
         };
-        let saving = vault.update(self.key.clone(), move |stored| {
+        let saving = vault.update(self.key.clone(), deadline, move |stored| {
             let stored = serde_json::from_str::<Account>(stored);
             let account = stored.map_or(account, |stored| stored.with(unsaved));
             (serde_json::to_string(&account).unwrap_or_default(), account)
@@ -112,7 +115,12 @@ impl Run {
                 (ledger.account, ledger.unsaved) = (account, Change::default());
                 (account, None)
             }
-            Err(error) => (account, Some(error)),
+            Err(unconfirmed) => {
+                if unconfirmed.is_under_way {
+                    ledger.unsaved = Change::default();
+                }
+                (account, Some(unconfirmed.error))
+            }
         }
     }
 }
@@ -167,5 +175,36 @@ impl Table {
         let (_, &mut last_to_go, _) = ranks.select_nth_unstable(before - max_runs + max_runs / 10);
         self.runs.retain(|_, entry| rank(entry) > last_to_go);
         before - self.runs.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn charges_that_the_store_was_too_slow_for_are_made_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("runs.db");
+        let vault = Vault::new(path.to_str().unwrap().to_owned());
+        vault.open().await.unwrap();
+        let (run, _) = Accounts::default().run("model", "a", 1);
+        let charge = async |patience| {
+            let change = Change {
+                charge: Cost::new(100, Money::ZERO),
+                refund: Cost::default(),
+            };
+            let (account, error) = run
+                .change(change, Some(&vault), Instant::now() + patience)
+                .await;
+            (account.tokens, error.is_none())
+        };
+
+        let other_writer = rusqlite::Connection::open(&path).unwrap();
+        other_writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+        assert_eq!(charge(Duration::from_millis(20)).await, (100, false));
+        assert_eq!(charge(Duration::from_millis(20)).await, (200, false));
+        other_writer.execute_batch("COMMIT").unwrap();
+        assert_eq!(charge(Duration::from_secs(60)).await, (300, true));
     }
 }

@@ -13,10 +13,11 @@ use restraint::BoxError;
 use restraint_core::llm::{Meter, Usage};
 use restraint_core::loops::Cost;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use super::accounts::{Account, Change, Run};
 use super::record::Record;
-use super::vault::Vault;
+use super::vault::{TIMEOUT, Vault};
 use crate::settings::Loops;
 
 type Polled = Option<Result<Frame<Bytes>, BoxError>>;
@@ -55,7 +56,8 @@ impl Payer {
     fn change(&self, change: Change) -> JoinHandle<Account> {
         let Self { run, vault, record } = self.clone();
         tokio::spawn(async move {
-            let (account, error) = run.change(change, vault.as_deref()).await;
+            let deadline = Instant::now() + TIMEOUT;
+            let (account, error) = run.change(change, vault.as_deref(), deadline).await;
             if let Some(error) = error {
                 record.count(|counts| {
                     counts.store_errors += 1;
