@@ -87,6 +87,14 @@ async fn a_proxy_that_only_observes_warns_where_it_would_stop() {
 }
 
 #[tokio::test]
+async fn a_proxy_that_only_observes_passes_on_a_run_whose_name_is_too_long() {
+    let upstream = vendor();
+    let proxy = Proxy::start(&one(upstream.address, "mode = 'observe'\nloops = true")).await;
+    let reply = ask(proxy.address(), &"n".repeat(257), &closed(&[])).await;
+    assert_eq!((reply.status, upstream.hits()), (200, 1));
+}
+
+#[tokio::test]
 async fn a_stop_is_in_each_vendors_shape_and_says_what_repeated() {
     let proxy = Proxy::start(&one(vendor().address, "loops = true")).await;
     let shapes = [

@@ -101,12 +101,12 @@ impl LoopGuard {
         &self,
         api: Api,
         mode: Mode,
-        run: Option<String>,
+        mut run: Option<String>,
         path: &str,
         headers: &mut HeaderMap,
         body: Intake,
     ) -> Result<Pass, Box<Response<Bytes>>> {
-        if run.as_ref().is_some_and(|name| name.len() > MAX_RUN_NAME) {
+        if run.take_if(|name| name.len() > MAX_RUN_NAME).is_some() && mode != Mode::Observe {
             let why = format!("The Restraint-Run header is longer than {MAX_RUN_NAME} bytes.");
             return Err(Box::new(stop::error(api, "invalid_run", &why)));
         }
