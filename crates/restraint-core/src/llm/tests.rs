@@ -217,6 +217,27 @@ fn a_streams_counts_are_running_totals() {
 }
 
 #[test]
+fn an_event_that_only_mentions_an_ending_does_not_end_the_count() {
+    let tools = json!([{"parameters": {"properties": {"finishReason": {}}}}]);
+    let streams = [
+        [
+            json!({"type": "response.created", "response": {"tools": tools}}),
+            json!({"type": "response.completed", "response": {"usage": {"output_tokens": 9}}}),
+        ],
+        [
+            json!({"candidates": [{"finishReason": null}]}),
+            json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"candidatesTokenCount": 9}}),
+        ],
+    ];
+    for stream in streams {
+        let mut meter = Meter::for_stream();
+        let are_last = stream.map(|event| meter.feed(events(&[event]).as_bytes()));
+        assert_eq!(are_last, [false, true]);
+        assert_eq!(meter.finish(1), (usage(0, 0, 0, 9), true));
+    }
+}
+
+#[test]
 fn usage_that_is_not_reported_is_estimated() {
     let mut meter = Meter::for_stream();
     meter.feed(events(&vec![json!({"choices": [], "usage": null}); 20]).as_bytes());

@@ -10,6 +10,13 @@ use super::splitter::Splitter;
 const BYTES_A_TOKEN: usize = 4;
 /// A longer word is an image or a file, which takes far fewer tokens than its bytes suggest.
 const LONGEST_WORD: usize = 1024;
+/// The types of the events that end Anthropic's messages and OpenAI's responses.
+const LAST_EVENTS: [&str; 4] = [
+    "message_stop",
+    "response.completed",
+    "response.incomplete",
+    "response.failed",
+];
 
 /// Tokens, by the price that they have. No token is in two of the counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -185,13 +192,6 @@ impl Meter {
 
 impl Tally {
     fn event(&mut self, data: Option<&[u8]>) {
-        const ENDINGS: [&str; 5] = [
-            r#""message_stop""#,
-            r#""response.completed""#,
-            r#""response.incomplete""#,
-            r#""response.failed""#,
-            r#""finishReason""#,
-        ];
         let data = data.unwrap_or_default();
         let has = |text: &str| memmem::find(data, text.as_bytes()).is_some();
         // Most events carry about one token.
@@ -201,8 +201,9 @@ impl Tally {
         {
             self.report(&reply);
         }
-        // A token may spell one of these, but it comes in a delta.
-        self.is_over |= data == b"[DONE]" || (ENDINGS.into_iter().any(has) && !has("\"delta\""));
+        // A token or a tool's schema may spell these words too.
+        let may_be_last = LAST_EVENTS.into_iter().any(has) || has("finishReason");
+        self.is_over |= data == b"[DONE]" || (may_be_last && is_last(data));
     }
 
     /// Without `alt=sse`, Gemini's stream is one list.
@@ -227,4 +228,12 @@ impl Tally {
             self.unreported = 0;
         }
     }
+}
+
+/// Gemini's events have no type, and the last says why the reply ended.
+fn is_last(data: &[u8]) -> bool {
+    serde_json::from_slice::<Value>(data).is_ok_and(|event| match event["type"].as_str() {
+        Some(kind) => LAST_EVENTS.contains(&kind),
+        None => event["candidates"][0]["finishReason"].is_string(),
+    })
 }
