@@ -247,6 +247,21 @@ fn noise_in_long_results_hides_no_loop() {
 }
 
 #[test]
+fn a_screenshot_in_geminis_result_is_part_of_that_result() {
+    let is_stopped = |screenshot: fn(usize) -> usize| {
+        let mut talk = Talk::new(Format::Gemini);
+        for n in 0..9 {
+            talk = talk.turn(&[(json!({"scroll": "down"}), "the same page".into())]);
+            let result = &mut talk.messages.last_mut().unwrap()["parts"][0]["functionResponse"];
+            result["parts"] = json!([{"inlineData": {"data": format!("image{}", screenshot(n))}}]);
+        }
+        talk.stop().is_some()
+    };
+    assert!(!is_stopped(|n| n));
+    assert!(is_stopped(|_| 0));
+}
+
+#[test]
 fn a_declared_poll_may_repeat() {
     let body = Talk::new(Format::Chat).turns(30, stuck).body();
     assert_eq!(judge(&body, &["make".into()]).stop, None);

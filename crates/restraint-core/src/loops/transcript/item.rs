@@ -97,7 +97,11 @@ impl<'a> Item<'a> {
         if let Some(function) = self.function.and_then(parse::<Self>) {
             return Some(function.call(self.id.or(function.id)));
         }
-        if let Some(response) = self.function_response.and_then(parse::<Self>) {
+        if let Some(mut response) = self.function_response.and_then(parse::<Self>) {
+            // A screenshot comes in `parts`, beside a `response` that may never change.
+            if response.blocks.has_speech {
+                response.output = self.function_response;
+            }
             return Some(response.answer(response.id));
         }
         match (self.role, self.kind) {
