@@ -250,6 +250,17 @@ async fn the_sdks_own_retries_count_as_attempts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rejection_of_the_sdks_last_retry_is_reported_as_any_other() {
+    let vendor = Vendor::new(Policy::llm(), &[(400, &[])]);
+    let mut retry = post(PATH, PROMPT);
+    retry
+        .headers_mut()
+        .insert("x-stainless-retry-count", 2.into());
+    let last = report(&vendor.send(retry).await.unwrap());
+    assert_eq!(last, report(&vendor.ask().await));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_that_fails_before_its_first_content_is_retried() {
     let failures: [Answer; 3] = [
         (200, &[(0, OPENING), (60, ERROR)]),

@@ -19,7 +19,7 @@ pub(crate) use screen::{Screen, watch};
 use super::fields::digits;
 use super::outgoing::Outgoing;
 use crate::engine::Engine;
-use crate::{Policy, Stop};
+use crate::{Class, Policy, Stop};
 
 /// The header in which OpenAI's and Anthropic's SDKs count their own retries.
 const SDK_RETRIES: &str = "x-stainless-retry-count";
@@ -82,7 +82,9 @@ impl ModelCall {
         let is_safe = body.is_some_and(|body| Prompt::of(&body) != Prompt::Stateful);
         failure.safe_to_repeat |= is_safe;
         let is_spent = sent.saturating_add(self.sdk_retries.into()) >= policy.attempts;
-        if is_safe && is_spent && self.sdk_retries > 0 && !failure.is_final {
+        let is_worth_retrying =
+            !failure.is_final && !matches!(failure.class, Some(Class::Rejected | Class::Permanent));
+        if is_safe && is_worth_retrying && is_spent && self.sdk_retries > 0 {
             failure.is_final = true;
             failure.stop = Some(Stop::Exhausted);
         }
