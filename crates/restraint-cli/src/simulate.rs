@@ -58,7 +58,8 @@ fn simulate(path: &Path, args: &Args) -> Result<ExitCode, BoxError> {
         let _ = writeln!(stderr(), "warning: {}", plain(warning));
     }
     if let Some(page) = &args.html
-        && page.canonicalize().ok() == path.canonicalize().ok()
+        && let Ok(own) = path.canonicalize()
+        && page.canonicalize().is_ok_and(|page| page == own)
     {
         return Err(about(page, "is the system's own file; give --html another"));
     }

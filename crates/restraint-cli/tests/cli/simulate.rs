@@ -173,6 +173,27 @@ fn the_page_stands_alone_and_keeps_names_as_text() {
     assert_eq!((ran.code, kept.as_str()), (Some(1), TROUBLED));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_system_that_comes_through_a_pipe_gets_its_page() {
+    use std::io::Write;
+    use std::process::Stdio;
+
+    let folder = TempDir::new().unwrap();
+    let mut child = Command::new(env!("CARGO_BIN_EXE_restraint"))
+        .args(["simulate", "/dev/stdin", "--html", "page.html"])
+        .current_dir(&folder)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    pipe.write_all(TROUBLED.as_bytes()).unwrap();
+    drop(pipe);
+    assert!(child.wait().unwrap().success());
+    assert!(folder.path().join("page.html").exists());
+}
+
 #[test]
 fn the_retry_storm_is_one_only_with_plain_retries() {
     let [plain, restraint] = results(&example("retry-storm").replace("rate = 100", "rate = 8"));
