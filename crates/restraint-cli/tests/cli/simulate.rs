@@ -128,6 +128,14 @@ fn the_summary_says_what_multiplies_times_out_repeats_and_recovers() {
 }
 
 #[test]
+fn the_trouble_is_not_said_to_end_while_a_fault_lasts() {
+    let lasting = "[[fault]]\nservice = 'stock'\nfrom = '5s'\nstatus = 503";
+    let text = simulate(&format!("{TROUBLED}{lasting}"), &[]).text();
+    let expected = "A fault ends at 4 s, with 4 s left to run, but another lasts to the end.";
+    assert!(text.contains(expected), "{text}");
+}
+
+#[test]
 fn a_sound_system_gets_no_false_alarm() {
     let system = "duration = '2s'\n\
                   service.a = { calls = 'b', deadline = '1s', dependency.b.attempts = 1 }\n\

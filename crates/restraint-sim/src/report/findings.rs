@@ -58,10 +58,16 @@ fn recovery(system: &System, comparison: &Comparison) -> Option<String> {
         Some(after) if after.is_zero() => "recovers at once".to_owned(),
         Some(after) => format!("recovers in {}", time(after)),
     });
+    let mut faults = system.services.iter().flat_map(|service| &service.faults);
+    let another_lasts = faults.any(|(fault, _)| fault.during.end > from);
     let (from, left) = (time(from), time(system.duration - from));
+    let end = if another_lasts {
+        format!("A fault ends at {from}, with {left} left to run, but another lasts to the end.")
+    } else {
+        format!("The trouble ends at {from}, with {left} left to run.")
+    };
     Some(format!(
-        "The trouble ends at {from}, with {left} left to run. \
-         With plain retries the system {plain}. With restraint it {restraint}."
+        "{end} With plain retries the system {plain}. With restraint it {restraint}."
     ))
 }
 
