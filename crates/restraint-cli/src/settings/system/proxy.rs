@@ -7,7 +7,7 @@ use restraint_sim::system::{Front, Listener, Service};
 use super::reader::{Reader, position};
 use crate::settings::document::{Problem, Table};
 use crate::settings::load::load;
-use crate::settings::model::Settings;
+use crate::settings::model::{Route, Settings};
 
 /// The name that the manual gives to the application's own dependency.
 const APPLICATION: &str = "app";
@@ -94,12 +94,13 @@ impl Reader<'_> {
         let mut warnings = Vec::new();
         for (index, dependency) in settings.dependencies.iter().enumerate() {
             let mut routes = settings.listeners.iter().flat_map(|it| &it.routes);
+            let has_keys = |it: &Route| it.policy != dependency.policy || !it.faults.is_empty();
             let name = &dependency.name;
             if !used.contains(&index) {
                 warnings.push(about(format!(
                     "{name} in {file} is not simulated; add it to `calls`, or name it in `inbound`"
                 )));
-            } else if routes.any(|it| it.dependency == index && it.policy != dependency.policy) {
+            } else if routes.any(|it| it.dependency == index && has_keys(it)) {
                 warnings.push(about(format!(
                     "the routes to {name} in {file} have keys of their own, which are not simulated"
                 )));

@@ -64,6 +64,14 @@ fn what_is_not_simulated_is_warned_of() {
 }
 
 #[test]
+fn the_faults_that_a_proxy_injects_are_warned_of() {
+    let route = "[[listener.route]]\npath = '/items'\nfaults = [{ share = 0.1, status = 503 }]";
+    let proxy = PROXY.replace("[dependency.app]", &format!("{route}\n[dependency.app]"));
+    let ran = simulate(SYSTEM, &proxy);
+    assert!(ran.err.contains("the routes to stock"), "{}", ran.err);
+}
+
+#[test]
 fn a_policy_has_one_home() {
     let cases = [
         ("deadline = '1s'", PROXY, "line 9: `deadline`: its proxy"),
