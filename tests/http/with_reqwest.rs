@@ -245,3 +245,13 @@ async fn a_failed_response_keeps_its_dependency_and_the_start_of_its_body() {
         .unwrap_err();
     assert_eq!((slow.body().is_some(), started.elapsed()), (true, secs(1)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_errors_debug_output_leaves_out_the_body() {
+    let router = Router::new().fallback(async || (StatusCode::UNAUTHORIZED, "bad key hunter2"));
+    let client = web(quick(), redirect::Policy::none()).answered_by(InProcess::new(router));
+    let response = client.get("http://shop/").send().await.unwrap();
+    let error = response.error_for_failure().unwrap_err();
+    assert_eq!(error.body(), Some("bad key hunter2"));
+    assert!(!format!("{error:?}").contains("hunter2"));
+}

@@ -29,8 +29,14 @@ pub struct Error {
 }
 
 /// The start of a failed response's body. It is boxed twice to keep an [`Error`] small.
-#[derive(Debug)]
 struct Excerpt(Box<str>);
+
+/// Errors get logged with `{:?}`, and a body may hold private data.
+impl fmt::Debug for Excerpt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.0.len())
+    }
+}
 
 /// What an enclosing layer needs to know beyond the report.
 #[derive(Clone, Copy, Debug)]
@@ -149,7 +155,7 @@ impl Error {
 
     /// Up to the first KiB of the body, as text, if this error was made from a failed response.
     ///
-    /// It may hold private data, so neither the error's message nor its HTTP response shows it.
+    /// It may hold private data, so the error's `Display`, `Debug` and HTTP response leave it out.
     pub fn body(&self) -> Option<&str> {
         self.body.as_deref().map(|excerpt| &*excerpt.0)
     }
