@@ -116,6 +116,35 @@ async fn a_write_that_was_redirected_is_never_sent_again() {
     assert_eq!((direct.attempts(), direct.effect()), (3, Effect::None));
 }
 
+/// Tells another server of each request that has been answered.
+struct Audit(String);
+
+#[async_trait::async_trait]
+impl Middleware for Audit {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        let response = next.run(request, extensions).await?;
+        let client = reqwest::Client::builder().no_proxy().build()?;
+        client.post(&self.0).send().await?;
+        Ok(response)
+    }
+}
+
+#[tokio::test]
+async fn a_later_middleware_that_fails_to_connect_proves_nothing_of_the_write() {
+    let ((url, writes), (closed, _closed)) = (answering(StatusCode::OK).await, closed_port());
+    let client = ClientBuilder::from_client(staying(&bank(quick()))).with(Audit(closed));
+    let error = client.build().post(url).send_reported().await.unwrap_err();
+    assert_eq!(
+        (error.report().effect(), writes.get()),
+        (Effect::Unknown, 1)
+    );
+}
+
 #[tokio::test]
 async fn reqwests_predicates_still_work() {
     let (closed, _closed) = closed_port();

@@ -25,22 +25,26 @@ impl<E: StdError + 'static> StdError for Redirected<E> {
     }
 }
 
-/// Wraps the error of a client that may have followed a redirect unseen, so that it proves nothing.
+/// Wraps an error that may have come after an exchange which was not seen, so that it proves nothing.
 #[cfg(feature = "reqwest-middleware")]
 #[derive(Debug)]
-pub(crate) struct MaybeRedirected(pub(crate) BoxError);
+pub(crate) struct Unproven {
+    pub(crate) error: BoxError,
+    /// Completes "perhaps after ...".
+    pub(crate) unseen: &'static str,
+}
 
 #[cfg(feature = "reqwest-middleware")]
-impl fmt::Display for MaybeRedirected {
+impl fmt::Display for Unproven {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, perhaps after a redirect", self.0)
+        write!(f, "{}, perhaps after {}", self.error, self.unseen)
     }
 }
 
 #[cfg(feature = "reqwest-middleware")]
-impl StdError for MaybeRedirected {
+impl StdError for Unproven {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&*self.0)
+        Some(&*self.error)
     }
 }
 
@@ -83,7 +87,7 @@ pub(crate) fn classify(
         return Some(Outcome::failure(class.unwrap_or(Class::Transient)));
     }
     #[cfg(feature = "reqwest-middleware")]
-    if let Some(MaybeRedirected(error)) = error.downcast_ref() {
+    if let Some(Unproven { error, .. }) = error.downcast_ref() {
         return classify(&**error, false).map(|outcome| Outcome {
             effect: Effect::Unknown,
             ..outcome

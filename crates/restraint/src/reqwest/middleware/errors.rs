@@ -11,20 +11,26 @@ use reqwest::Url;
 use reqwest_middleware::Error as Native;
 
 use crate::error::Opaque;
-use crate::http::transport::MaybeRedirected;
+use crate::http::transport::Unproven;
 use crate::reqwest::convert::without_query;
 use crate::{BoxError, Error};
 
-/// The error of an attempt.
-pub(super) fn from_native(error: Native, may_redirect: bool) -> BoxError {
-    let error = match error {
+/// The error of an attempt at `url`. Only the client's own error for that URL can prove no effect.
+pub(super) fn of_attempt(error: Native, url: &Url, may_redirect: bool) -> BoxError {
+    let unseen = match &error {
+        Native::Reqwest(_) if may_redirect => "a redirect",
+        Native::Reqwest(own) if own.url() == Some(url) => return from_native(error),
+        // A later middleware may have sent the request, and then failed with one of its own.
+        _ => "sending the request",
+    };
+    let error = from_native(error);
+    Unproven { error, unseen }.into()
+}
+
+pub(super) fn from_native(error: Native) -> BoxError {
+    match error {
         Native::Reqwest(error) => without_query(error).into(),
         Native::Middleware(_) => FromMiddleware(error).into(),
-    };
-    if may_redirect {
-        MaybeRedirected(error).into()
-    } else {
-        error
     }
 }
 
@@ -49,11 +55,7 @@ fn unwrap(source: BoxError) -> Native {
     source
         .downcast()
         .map(reqwests)
-        .or_else(|other| {
-            other
-                .downcast()
-                .map(|it: Box<MaybeRedirected>| unwrap(it.0))
-        })
+        .or_else(|other| other.downcast().map(|it: Box<Unproven>| unwrap(it.error)))
         .or_else(|other| other.downcast().map(|it: Box<FromMiddleware>| it.0))
         .unwrap_or_else(|other| Native::middleware(Opaque(other)))
 }

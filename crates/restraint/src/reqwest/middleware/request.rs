@@ -54,10 +54,7 @@ impl RequestBuilderExt for RequestBuilder {
         };
         // It is from an earlier middleware, which may have sent the request.
         let report = Report::failure(1, Stop::Ambiguous, Class::Ambiguous, Effect::Unknown);
-        Err(Error::of_response(
-            report,
-            Some(from_native(foreign, false)),
-        ))
+        Err(Error::of_response(report, Some(from_native(foreign))))
     }
 }
 

@@ -8,7 +8,7 @@ use reqwest::Body;
 use reqwest_middleware::Next;
 use tower_service::Service;
 
-use super::errors::from_native;
+use super::errors::of_attempt;
 use crate::BoxError;
 use crate::http::RequestBody;
 use crate::layers::Lent;
@@ -44,7 +44,7 @@ impl<'a> Service<Request<RequestBody>> for Transport<'a, '_> {
             let mut extensions = lock(this.extensions).clone();
             let result = this.next.run(request, &mut extensions).await;
             **lock(this.extensions) = extensions;
-            let response = result.map_err(|error| from_native(error, this.may_redirect))?;
+            let response = result.map_err(|error| of_attempt(error, &url, this.may_redirect))?;
             let redirected = this.may_redirect && *response.url() != url;
             Ok(convert::to_http(response, redirected))
         })
