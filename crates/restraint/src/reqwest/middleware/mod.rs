@@ -45,7 +45,8 @@ impl Dependency {
 ///
 /// - **Redirects.** A connection may fail after a first server has taken the request and
 ///   redirected it. So a write whose connection fails is in doubt, and is not retried, unless you
-///   say that [redirects are off](Self::redirects_are_off).
+///   say that [redirects are off](Self::redirects_are_off). A redirect to the same URL goes
+///   unnoticed, so switch them off for a server that answers writes in that way.
 /// - **Resends.** Over HTTP/2, reqwest sends a refused stream again up to twice, even a write.
 ///   Build the client with `.retry(reqwest::retry::never())`.
 #[derive(Clone, Debug)]
