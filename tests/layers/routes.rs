@@ -104,6 +104,20 @@ async fn a_scope_around_the_layer_is_honoured_however_it_is_written() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_routes_layer_keeps_what_a_scope_around_the_server_chose() {
+    let scoped = |request: Request, next: Next| {
+        let acme = Context::current().with_tenant("acme");
+        (acme.with_priority(Priority::Sheddable)).scope(next.run(request))
+    };
+    let base = server().trusted(true).build().unwrap();
+    let app = describing(base.to_builder())
+        .layer(base)
+        .layer(middleware::from_fn(scoped));
+    let claims = [("restraint-call", r#"priority=critical, tenant="other""#)];
+    assert_eq!(text(visit(&app, "/", &claims)).await, "- sheddable acme");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_client_in_the_same_process_gets_no_tenant_past_a_server_that_does_not_trust_it() {
     let client = Form::Fused.http(Policy::default(), describing(server()));
     let response = Context::new().with_tenant("acme").scope(client.get("/"));

@@ -83,6 +83,7 @@ impl Inbound {
     /// the layer's future is not there yet when the layer is called.
     pub(super) fn arrive(&mut self, head: &Parts, engine: &Arc<Engine>) {
         let policy = &engine.policy;
+        self.note_outer_layers(engine);
         let mut context = self.inherit(head, policy);
         let max_wait = self.limit_to_callers_time(head, &mut context);
         let settings = &*self.caller.settings;
@@ -118,14 +119,6 @@ impl Inbound {
         }
         flags.retry |= self.call.attempt > Some(1);
 
-        // A relay's parent is another request, which its application is serving.
-        if let Some(parent) = self.caller.parent.as_ref().filter(|_| !settings.relay) {
-            for outer in parent.servers().map(|outer| engine.covered_by(outer)) {
-                self.covered.permit |= outer.permit;
-                self.covered.count |= outer.count;
-                self.covered.give_up |= outer.give_up;
-            }
-        }
         self.route_deadline = settings.deadlines.find(head);
         let own_deadline = self.route_deadline.unwrap_or(policy.deadline);
         self.is_shed =
@@ -152,6 +145,18 @@ impl Inbound {
         );
     }
 
+    fn note_outer_layers(&mut self, engine: &Engine) {
+        let caller = &self.caller;
+        // A relay's parent is another request, which its application is serving.
+        if let Some(parent) = caller.parent.as_ref().filter(|_| !caller.settings.relay) {
+            for outer in parent.servers().map(|outer| engine.covered_by(outer)) {
+                self.covered.permit |= outer.permit;
+                self.covered.count |= outer.count;
+                self.covered.give_up |= outer.give_up;
+            }
+        }
+    }
+
     /// The context that the request has from this process, with its priority. The caller's tenant
     /// is left in `call` if it is the one to use.
     fn inherit(&mut self, head: &Parts, policy: &Policy) -> Context {
@@ -159,12 +164,16 @@ impl Inbound {
         // A client in this process says in its header what the server may know.
         let is_surrounded = ambient::is_scope() || (parent.is_none() && call.attempt.is_none());
         let around = is_surrounded.then(ambient::inherit).unwrap_or_default();
-        let priority = Some(around.priority())
-            .filter(|priority| *priority != Priority::Normal)
+        // The layer that this one was made from has weighed the same header against its own scope.
+        let outer = parent.as_ref().filter(|_| self.covered.count);
+        let chosen = || std::iter::once(&around).chain(outer);
+        let priority = chosen()
+            .map(Context::priority)
+            .find(|priority| *priority != Priority::Normal)
             .or(call.priority.filter(|_| policy.trusted))
             .or_else(|| self.caller.settings.priorities.find(head));
         call.tenant
-            .take_if(|_| !policy.trusted || around.tenant().is_some());
+            .take_if(|_| !policy.trusted || chosen().any(|it| it.tenant().is_some()));
         let mut context = match parent {
             Some(parent) if around.node.is_none() => parent.until(around.deadline),
             Some(parent) => around.with_priority(parent.priority()).within(parent),
