@@ -47,10 +47,13 @@ impl Bank {
     pub(crate) async fn charge(&self, order: i64) -> Charge {
         let request = self.client.post(format!("{}/charges/{order}", self.url));
         let sent = request.operation("charge").send_reported().await;
-        let Err(error) = sent.and_then(ResponseExt::error_for_failure) else {
-            return Charge::Made;
+        let error = match sent.and_then(ResponseExt::error_for_failure) {
+            Ok(response) if response.status().is_success() => return Charge::Made,
+            // A redirect is no failure, but neither does it say that the charge was made.
+            Ok(_) => return Charge::InDoubt,
+            Err(error) => error,
         };
-        tracing::info!(order, %error, body = error.body(), "a charge failed");
+        tracing::info!(order, %error, "a charge failed");
         let report = error.report();
         // This bank answers with a 4xx only if it has taken nothing.
         if report.effect() == Effect::None || report.class() == Some(Class::Rejected) {
@@ -64,7 +67,7 @@ impl Bank {
         let request = self.client.get(format!("{}/charges/{order}", self.url));
         match request.operation("find_charge").send_reported().await? {
             response if response.status() == StatusCode::NOT_FOUND => Ok(false),
-            response => response.error_for_failure().map(|_| true),
+            response => Ok(response.error_for_failure()?.status().is_success()),
         }
     }
 }

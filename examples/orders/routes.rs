@@ -54,6 +54,9 @@ struct NewOrder {
 }
 
 /// The caller picks the id, so it can safely ask again. Only the first request makes a charge.
+///
+/// If that one ends before its charge reaches the bank, the order stays pending and keeps its stock.
+/// A real shop also needs a job that settles old pending orders with the bank.
 async fn place(
     State(shop): State<Shop>,
     Path(id): Path<i64>,

@@ -13,7 +13,7 @@ use restraint::fault::{Fault, Faults};
 use restraint::reqwest::InProcess;
 use tower::{Layer, ServiceExt};
 
-use crate::bank::{self, Bank};
+use crate::bank::{self, Bank, Charge};
 use crate::routes::{self, Shop};
 use crate::store::{self, Store};
 
@@ -48,6 +48,16 @@ async fn order(app: &Router, id: i64, quantity: u32) -> u16 {
         )));
     let response = app.clone().oneshot(request.unwrap()).await;
     response.unwrap().status().as_u16()
+}
+
+#[tokio::test]
+async fn a_redirect_is_not_taken_for_a_charge() {
+    let faults = Faults::script([Fault::Status(StatusCode::FOUND); 2]);
+    let network = InProcess::new(faults.http_layer().layer(fake_bank(&Charges::default())));
+    let client = bank::client(&bank::dependency().unwrap()).unwrap();
+    let bank = Bank::new(client.with(network).build(), "http://bank");
+    assert!(matches!(bank.charge(1).await, Charge::InDoubt));
+    assert!(!bank.has_charged(1).await.unwrap());
 }
 
 #[tokio::test]
