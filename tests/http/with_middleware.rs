@@ -103,7 +103,8 @@ async fn a_write_that_was_redirected_is_never_sent_again() {
         closed_port(),
         answering(StatusCode::TOO_MANY_REQUESTS).await,
     );
-    let client = following(&bank(quick().no_effect_statuses([429]))).build();
+    let dependency = bank(quick().no_effect_statuses([429]));
+    let client = following(&dependency).build();
     for target in [closed, busy.clone()] {
         let writes = Counter::default();
         let counted = writes.clone();
@@ -112,7 +113,16 @@ async fn a_write_that_was_redirected_is_never_sent_again() {
         let (_, report) = client.post(url).send().reported().await;
         assert_eq!((report.stop(), writes.get()), (Some(Stop::Ambiguous), 1));
     }
-    let (_, direct) = client.post(busy).send().reported().await;
+    // The redirect leads back to the same URL, where the GET is refused.
+    let writes = Counter::default();
+    let counted = writes.clone();
+    let pay = axum::routing::post(async move || (counted.hit(), Redirect::to("/")).1);
+    let url =
+        serve(Router::new().route("/", pay.get(async || StatusCode::TOO_MANY_REQUESTS))).await;
+    let (_, report) = client.post(url).send().reported().await;
+    assert_eq!((report.stop(), writes.get()), (Some(Stop::Ambiguous), 1));
+
+    let (_, direct) = staying(&dependency).post(busy).send().reported().await;
     assert_eq!((direct.attempts(), direct.effect()), (3, Effect::None));
 }
 

@@ -43,10 +43,9 @@ impl Dependency {
 ///
 /// It can neither see nor stop what the `reqwest::Client` does by itself:
 ///
-/// - **Redirects.** A connection may fail after a first server has taken the request and
-///   redirected it. So a write whose connection fails is in doubt, and is not retried, unless you
-///   say that [redirects are off](Self::redirects_are_off). A redirect to the same URL goes
-///   unnoticed, so switch them off for a server that answers writes in that way.
+/// - **Redirects.** A failure may come after a first server has taken the request and redirected
+///   it. So a write that fails is in doubt, and is not retried, unless you say that
+///   [redirects are off](Self::redirects_are_off).
 /// - **Resends.** Over HTTP/2, reqwest sends a refused stream again up to twice, even a write.
 ///   Build the client with `.retry(reqwest::retry::never())`.
 #[derive(Clone, Debug)]
@@ -57,7 +56,7 @@ pub struct Middleware {
 
 impl Middleware {
     /// Says that the client was built with `.redirect(reqwest::redirect::Policy::none())`. A failure
-    /// to connect then proves no effect, so that even a write is retried.
+    /// to connect, or a refusal, can then prove no effect, so that even a write is retried.
     #[must_use]
     pub fn redirects_are_off(mut self) -> Self {
         self.may_redirect = false;

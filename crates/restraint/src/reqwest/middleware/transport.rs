@@ -45,8 +45,8 @@ impl<'a> Service<Request<RequestBody>> for Transport<'a, '_> {
             let result = this.next.run(request, &mut extensions).await;
             **lock(this.extensions) = extensions;
             let response = result.map_err(|error| of_attempt(error, &url, this.may_redirect))?;
-            let redirected = this.may_redirect && *response.url() != url;
-            Ok(convert::to_http(response, redirected))
+            // A redirect to the same URL leaves no trace, so any response may have followed one.
+            Ok(convert::to_http(response, this.may_redirect))
         })
     }
 }
