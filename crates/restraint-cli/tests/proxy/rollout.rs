@@ -93,7 +93,12 @@ async fn an_observed_circuit_opens_and_refuses_nothing_until_a_reload_enforces_i
     proxy
         .reload(&one(upstream.address, &keys.replace("Observe", "enforce")))
         .await;
+    // The enforced circuit starts closed, and opens on failures of its own.
+    for _ in 0..3 {
+        get(proxy.address(), "/500").await;
+    }
     assert_eq!(get(proxy.address(), "/500").await.status, 503);
+    assert_eq!(upstream.hits(), 13);
     assert_eq!(metric(&proxy, "observing", &[]).await, None);
 }
 
