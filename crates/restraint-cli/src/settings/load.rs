@@ -15,7 +15,7 @@ use super::model::{
     Collector, Dependency, General, Listener, ListenerKeys, Route, Secret, Settings, Transport,
     check_free,
 };
-use super::sources::read_text;
+use super::sources::{read_document, read_text};
 use super::tls::ClientTls;
 
 const TRANSPORT_KEYS: [&str; 9] = [
@@ -42,12 +42,7 @@ const MAX_TIMEOUT: Duration = Duration::from_hours(24 * 365);
 
 /// Reads and checks a settings file, and the certificates that it names.
 pub(crate) fn load(path: &Path) -> Result<Settings, Problem> {
-    let text = read_text(path).map_err(|error| Problem {
-        file: path.display().to_string(),
-        line: None,
-        message: format!("can't be read: {error}"),
-    })?;
-    parse(path, &text)
+    parse(path, &read_document(path)?)
 }
 
 pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {

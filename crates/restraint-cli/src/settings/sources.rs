@@ -9,6 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::document::Problem;
 use super::text;
 
 thread_local! {
@@ -43,6 +44,15 @@ pub(super) fn read_text(path: &Path) -> io::Result<String> {
         }
     });
     text
+}
+
+/// Reads a settings file or a system file, or says why it can't.
+pub(super) fn read_document(path: &Path) -> Result<String, Problem> {
+    read_text(path).map_err(|error| Problem {
+        file: path.display().to_string(),
+        line: None,
+        message: format!("can't be read: {error}"),
+    })
 }
 
 fn hash(text: &str) -> u64 {

@@ -15,7 +15,7 @@ use restraint_sim::system::{MAX_ENTRIES, MAX_SERVICES, System};
 use serde::Deserialize;
 
 use super::document::{Document, Problem, Table, WHOLE_FILE};
-use super::sources::read_text;
+use super::sources::read_document;
 
 const DEFAULT_DURATION: Duration = Duration::from_mins(1);
 const LEAST_DURATION: Duration = Duration::from_millis(1);
@@ -39,12 +39,7 @@ struct General {
 
 /// Reads and checks a system file, and the proxies' files that it names.
 pub(crate) fn load(path: &Path) -> Result<SystemFile, Problem> {
-    let text = read_text(path).map_err(|error| Problem {
-        file: path.display().to_string(),
-        line: None,
-        message: format!("can't be read: {error}"),
-    })?;
-    parse(path, &text)
+    parse(path, &read_document(path)?)
 }
 
 pub(crate) fn parse(path: &Path, text: &str) -> Result<SystemFile, Problem> {
