@@ -247,6 +247,18 @@ async fn a_failed_response_keeps_its_dependency_and_the_start_of_its_body() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_error_made_from_a_response_says_which_budget_was_spent() {
+    let router = Router::new().fallback(async || StatusCode::SERVICE_UNAVAILABLE);
+    let client = web(quick(), redirect::Policy::none()).answered_by(InProcess::new(router));
+    for (allowance, limit) in [(1, Some(restraint::BudgetLimit::Request)), (10, None)] {
+        let context = restraint::Context::new().with_retry_allowance(allowance);
+        let response = context.scope(client.get("http://shop/").send()).await;
+        let error = response.unwrap().error_for_failure().unwrap_err();
+        assert_eq!(error.spent_budget(), limit, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_errors_debug_output_leaves_out_the_body() {
     let router = Router::new().fallback(async || (StatusCode::UNAUTHORIZED, "bad key hunter2"));
     let client = web(quick(), redirect::Policy::none()).answered_by(InProcess::new(router));

@@ -253,7 +253,7 @@ async fn a_spent_budget_says_which_limit_it_was(form: Form) {
         let (logs, _guard) = Logs::capture();
         let (stack, _) = scripted(form, Policy::default().budget(budget));
         let error = context.scope(stack.call(FAIL)).await.unwrap_err();
-        assert_eq!(error.report().spent_budget(), Some(limit));
+        assert_eq!(error.spent_budget(), Some(limit));
         assert!(error.to_string().contains(key), "{error}");
         assert_eq!(
             logs.with("message", "a call gave up")[0].get("key"),

@@ -52,6 +52,7 @@ fn a_report_is_built_and_read_in_constants() {
             Effect::None
         )
     );
+    assert!(!matches!(Report::success(1), REPORT));
     assert_eq!(const { REPORT.retry_after() }, Some(SECOND));
     const { assert!(REPORT.is_final() && Report::success(1u32).is_success()) };
     assert_eq!(Report::success(1).to_string(), "attempts=1, effect=applied");

@@ -105,7 +105,7 @@ words! {
 }
 
 /// How a call ended: the attempts made, why they stopped, and whether the effect may have happened.
-#[derive(Clone, Copy, Debug, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Report {
     attempts: u32,
     stop: Option<Stop>,
@@ -113,15 +113,6 @@ pub struct Report {
     effect: Effect,
     is_final: bool,
     retry_after: Option<Duration>,
-    spent_budget: Option<BudgetLimit>,
-}
-
-/// Which budget was spent is left out, since only the hop that spent it knows.
-impl PartialEq for Report {
-    fn eq(&self, other: &Self) -> bool {
-        let told = |it: &Self| (it.attempts, it.stop, it.class, it.effect, it.is_final);
-        told(self) == told(other) && self.retry_after == other.retry_after
-    }
 }
 
 impl Report {
@@ -135,7 +126,6 @@ impl Report {
             effect: Effect::Applied,
             is_final: false,
             retry_after: None,
-            spent_budget: None,
         }
     }
 
@@ -149,7 +139,6 @@ impl Report {
             effect,
             is_final: false,
             retry_after: None,
-            spent_budget: None,
         }
     }
 
@@ -175,22 +164,6 @@ impl Report {
     pub const fn with_retry_after(mut self, wait: Option<Duration>) -> Self {
         self.retry_after = wait;
         self
-    }
-
-    /// Sets which budget was spent, if the call stopped for that reason.
-    #[must_use]
-    #[inline]
-    pub const fn with_spent_budget(mut self, limit: Option<BudgetLimit>) -> Self {
-        if matches!(self.stop, Some(Stop::Budget)) {
-            self.spent_budget = limit;
-        }
-        self
-    }
-
-    /// Which limit is meant by [`Stop::Budget`]. It is `None` if that was at a lower hop.
-    #[inline]
-    pub const fn spent_budget(&self) -> Option<BudgetLimit> {
-        self.spent_budget
     }
 
     /// Tries spent on the call, counting those that lower hops reported. Zero if it was refused.

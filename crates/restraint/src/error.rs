@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use restraint_core::{Blame, Health, Outcome};
 
-use crate::{Class, Effect, Report, Stop, Verdict};
+use crate::{BudgetLimit, Class, Effect, Report, Stop, Verdict};
 
 /// How many of an error's sources are searched, in case they form a cycle.
 const MAX_CHAIN_LEN: usize = 32;
@@ -49,6 +49,7 @@ pub(crate) struct Origin {
     safe_to_repeat: bool,
     unread: bool,
     conflict: bool,
+    spent_budget: Option<BudgetLimit>,
 }
 
 impl Origin {
@@ -65,6 +66,7 @@ impl Origin {
             safe_to_repeat: outcome.safe_to_repeat,
             unread: outcome.unread,
             conflict: outcome.conflict,
+            spent_budget: None,
         }
     }
 }
@@ -143,9 +145,19 @@ impl Error {
         }
     }
 
+    pub(crate) fn with_spent_budget(mut self, limit: Option<BudgetLimit>) -> Self {
+        self.origin.spent_budget = limit;
+        self
+    }
+
     /// How many attempts were made, why they stopped, and whether the effect may have happened.
     pub fn report(&self) -> Report {
         self.report
+    }
+
+    /// Which limit is meant by [`Stop::Budget`]. It is `None` if that was at a lower hop.
+    pub fn spent_budget(&self) -> Option<BudgetLimit> {
+        self.origin.spent_budget
     }
 
     /// The name of the dependency that was called.
@@ -208,7 +220,7 @@ impl fmt::Display for Error {
             None => f.write_str("the call ")?,
         }
         f.write_str(explain(self.report.stop()))?;
-        if let Some(limit) = self.report.spent_budget() {
+        if let Some(limit) = self.spent_budget() {
             write!(f, " at the {limit} limit, which `{}` sets", limit.setting())?;
         }
         write!(f, " ({})", self.report)

@@ -13,7 +13,7 @@ use tracing::Span;
 
 use super::{Engine, Stages};
 use crate::policy::Policy;
-use crate::{BoxError, CallOptions, Context, Report, clock};
+use crate::{BoxError, BudgetLimit, CallOptions, Context, Report, clock};
 
 /// Anything that can say what kind of call it is. That takes a lookup, so ask only for failures,
 /// while a protection is active, and for a sample of successes.
@@ -191,6 +191,9 @@ pub(crate) trait Exchange: HasKind {
 
     /// Annotates the response that goes to the caller.
     fn annotate(&mut self, _response: &mut Self::Response, _report: Report) {}
+
+    /// Keeps the limit that stopped the retries, for an error that is made from the response later.
+    fn note_spent_budget(_response: &mut Self::Response, _limit: BudgetLimit) {}
 
     /// In observe mode, stands in for [`annotate`](Self::annotate). It changes nothing that is sent.
     fn annotate_quietly(&mut self, _response: &mut Self::Response, _report: Report) {}

@@ -224,6 +224,7 @@ impl FastPath {
         exchange.annotate(&mut response, report);
         let call = Finished {
             report,
+            spent_budget: None,
             sent: 1,
             started: self.permits.started,
             now,
@@ -264,6 +265,7 @@ impl FastPath {
         let report = Ledger::new(self.is_repeatable, false).give_up(refusal.stop);
         let call = Finished {
             report: report.with_retry_after(refusal.retry_after),
+            spent_budget: None,
             sent: 0,
             started: self.permits.started,
             now: self.permits.started,

@@ -199,6 +199,7 @@ pub(super) fn error(
     source: Option<BoxError>,
 ) -> Error {
     Error::reported(call.report, origin, engine.name.clone(), source)
+        .with_spent_budget(call.spent_budget)
 }
 
 /// Counts a call whose future was dropped, as by a timeout or a `select!`.
@@ -225,6 +226,7 @@ pub(super) fn dropped(
     }
     let call = Finished {
         report,
+        spent_budget: None,
         sent: ledger.sent(),
         started,
         now,

@@ -46,11 +46,11 @@ impl Error {
     pub(super) fn for_tonic(self, ran_out_of_time: bool) -> Self {
         let mut status = status::read(&self.trailers_with(&self.status(ran_out_of_time)));
         let (report, origin) = (self.report(), Origin::of(&self.outcome()));
-        let dependency = self.dependency().map(Arc::from);
+        let (dependency, limit) = (self.dependency().map(Arc::from), self.spent_budget());
         if let Some(source) = self.into_source() {
             status.set_source(hide_refusal(source).into());
         }
-        Self::reported(report, origin, dependency, Some(status.into()))
+        Self::reported(report, origin, dependency, Some(status.into())).with_spent_budget(limit)
     }
 
     fn trailers_with(&self, status: &Status) -> HeaderMap {

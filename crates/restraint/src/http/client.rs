@@ -33,7 +33,8 @@ use crate::layers::{
     AdmissionLayer, BreakerLayer, BudgetLayer, DeadlineLayer, MustBeClone, RetryLayer, check_order,
 };
 use crate::{
-    BoxError, CallOptions, Dependency, Effect, Error, KeptPermit, Policy, Report, Verdict,
+    BoxError, BudgetLimit, CallOptions, Dependency, Effect, Error, KeptPermit, Policy, Report,
+    Verdict,
 };
 
 /// Applies the layer or stack `K` to services that send HTTP requests.
@@ -450,6 +451,10 @@ where
 
     fn annotate(&mut self, reply: &mut Reply<B>, report: Report) {
         reply.head.extensions.insert(report);
+    }
+
+    fn note_spent_budget(reply: &mut Reply<B>, limit: BudgetLimit) {
+        reply.head.extensions.insert(limit);
     }
 
     fn annotate_quietly(&mut self, reply: &mut Reply<B>, report: Report) {

@@ -68,6 +68,7 @@ fn failure(response: &Response) -> Option<Error> {
         None => source?.into(),
     };
     let name = response.extensions().get::<DependencyName>();
+    let error = error.with_spent_budget(response.extensions().get().copied());
     Some(error.with_dependency(name.map(|name| Arc::clone(&name.0))))
 }
 
@@ -104,6 +105,7 @@ impl From<reqwest::Error> for Error {
             .is_some_and(|status| status.is_client_error());
         let ours = crate::error::find::<Self>(&error);
         let name = ours.and_then(Self::dependency).map(Arc::from);
+        let limit = ours.and_then(Self::spent_budget);
         let report = match ours {
             Some(ours) => ours.report(),
             None if is_rejection => {
@@ -111,7 +113,9 @@ impl From<reqwest::Error> for Error {
             }
             None => Report::failure(1, Stop::Exhausted, Class::Unknown, Effect::Unknown),
         };
-        Self::of_response(report, Some(error.into())).with_dependency(name)
+        Self::of_response(report, Some(error.into()))
+            .with_dependency(name)
+            .with_spent_budget(limit)
     }
 }
 

@@ -3,12 +3,13 @@
 use restraint_core::Moment;
 use restraint_core::admission::Load;
 
-use crate::{BreakerState, Class, Report, Stop};
+use crate::{BreakerState, BudgetLimit, Class, Report, Stop};
 
 /// A call that has ended.
 #[derive(Clone, Copy)]
 pub(crate) struct Finished {
     pub(crate) report: Report,
+    pub(crate) spent_budget: Option<BudgetLimit>,
     /// Attempts that this layer dispatched.
     pub(crate) sent: u32,
     pub(crate) started: Moment,

@@ -126,7 +126,7 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             Ending::Failed(error) => {
                 let error = error.into();
                 let inner = error.downcast_ref::<Error>();
-                self.history.spent_budget = inner.and_then(|it| it.report().spent_budget());
+                self.history.spent_budget = inner.and_then(Error::spent_budget);
                 let (outcome, source) = self.judge_error(error, attempt.is_nested);
                 (outcome, Cause::Error(source))
             }
@@ -373,7 +373,6 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         mut cause: Cause<X::Response>,
         now: Moment,
     ) -> Result<X::Response, Error> {
-        let report = report.with_spent_budget(self.history.spent_budget);
         if let Cause::Response(response) = &mut cause {
             if X::is_streaming(response) {
                 self.guard_body(None, response, report, now);
@@ -398,7 +397,12 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
             finish(None);
         }
         match cause {
-            Cause::Response(response) => Ok(response),
+            Cause::Response(mut response) => {
+                if let Some(limit) = call.spent_budget {
+                    X::note_spent_budget(&mut response, limit);
+                }
+                Ok(response)
+            }
             Cause::Error(source) => Err(steps::error(self.engine, &call, origin, source)),
         }
     }
@@ -440,8 +444,10 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         if let Some(span) = &self.history.span {
             telemetry::end_call(span, report);
         }
+        let is_spent = report.stop() == Some(Stop::Budget);
         Finished {
             report,
+            spent_budget: self.history.spent_budget.filter(|_| is_spent),
             sent: self.call.ledger.sent(),
             started: self.call.started,
             now,
