@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use restraint::BoxError;
 use tokio::net::TcpStream;
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -26,4 +26,16 @@ pub(crate) async fn until_listening(
             waited.map_err(|_| format!("{name} did not listen within {PATIENCE:?}").into())
         }
     }
+}
+
+/// Runs a program to its end, and returns what it printed.
+pub(crate) async fn output(command: &mut Command) -> Result<String, BoxError> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = command.kill_on_drop(true).output().await;
+    let output = output.map_err(|why| format!("can't start {program}: {why}"))?;
+    if !output.status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{program} ended with {}: {complaint}", output.status).into());
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

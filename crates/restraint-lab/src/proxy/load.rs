@@ -1,66 +1,80 @@
-//! The callers and the upstream. They parse next to nothing, so that the proxy is what is busy.
+//! The callers, which are h2load's.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
 use restraint::BoxError;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::process::Command;
 
-const REQUEST: &[u8] =
-    b"GET /items/7 HTTP/1.1\r\nHost: stock\r\nUser-Agent: restraint-lab\r\nAccept: */*\r\n\r\n";
-const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n\
-    Content-Type: application/json\r\nContent-Length: 20\r\n\r\n{\"id\":7,\"count\":123}";
-const LARGEST_MESSAGE: usize = 4096;
+use super::case::Case;
+use super::upstream::{LARGE_BODY_SIZE, response_body};
+use crate::child::output;
 
-/// Reads one message, which ends in `ending`.
-async fn read(
-    stream: &mut TcpStream,
-    message: &mut Vec<u8>,
-    ending: &[u8],
-) -> Result<(), BoxError> {
-    message.clear();
-    while !message.ends_with(ending) {
-        if stream.read_buf(message).await? == 0 || message.len() > LARGEST_MESSAGE {
-            return Err(format!("unexpected: {:?}", String::from_utf8_lossy(message)).into());
-        }
-    }
-    Ok(())
+/// The callers that share an HTTP/2 connection.
+const STREAMS: u32 = 8;
+/// A large body takes about as long as this many small ones.
+const LARGE_BODY_WEIGHT: u32 = 25;
+
+/// What one turn sends.
+pub(super) struct Load {
+    case: Case,
+    connections: u32,
+    streams: u32,
+    pub(super) requests: u64,
+    upload: PathBuf,
 }
 
-pub(super) async fn start_upstream() -> Result<SocketAddr, BoxError> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let address = listener.local_addr()?;
-    tokio::spawn(async move {
-        while let Ok((mut stream, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                let mut request = Vec::with_capacity(LARGEST_MESSAGE);
-                while read(&mut stream, &mut request, b"\r\n\r\n").await.is_ok()
-                    && stream.write_all(RESPONSE).await.is_ok()
-                {}
-            });
-        }
-    });
-    Ok(address)
-}
-
-/// Fails unless every response is the upstream's.
-pub(super) async fn send(to: SocketAddr, connections: u32, each: u32) -> Result<(), BoxError> {
-    let mut callers = JoinSet::<Result<(), BoxError>>::new();
-    for _ in 0..connections {
-        callers.spawn(async move {
-            let mut stream = TcpStream::connect(to).await?;
-            let mut response = Vec::with_capacity(LARGEST_MESSAGE);
-            for _ in 0..each {
-                stream.write_all(REQUEST).await?;
-                read(&mut stream, &mut response, b"}").await?;
-                if !response.starts_with(b"HTTP/1.1 200") {
-                    return Err(String::from_utf8_lossy(&response).into());
-                }
-            }
-            Ok(())
-        });
+impl Load {
+    pub(super) fn new(
+        case: Case,
+        callers: u32,
+        each: u32,
+        folder: &Path,
+    ) -> Result<Self, BoxError> {
+        let streams = if case.has_http2_callers() { STREAMS } else { 1 };
+        let weight = if case.has_large_bodies() {
+            LARGE_BODY_WEIGHT
+        } else {
+            1
+        };
+        let upload = folder.join("upload");
+        std::fs::write(&upload, vec![b'7'; LARGE_BODY_SIZE])?;
+        Ok(Self {
+            case,
+            connections: callers.div_ceil(streams),
+            streams: streams.min(callers),
+            requests: u64::from(callers) * u64::from(each.div_ceil(weight)),
+            upload,
+        })
     }
-    let all = tokio::time::timeout(std::time::Duration::from_secs(600), callers.join_all());
-    all.await?.into_iter().collect()
+
+    /// Fails unless every response is a success, with a body as long as the upstream's.
+    pub(super) async fn send(&self, to: SocketAddr) -> Result<(), BoxError> {
+        let mut h2load = Command::new("h2load");
+        h2load.args([
+            format!("--requests={}", self.requests),
+            format!("--clients={}", self.connections),
+            format!("--max-concurrent-streams={}", self.streams),
+        ]);
+        h2load.args([
+            "--header=:authority: stock",
+            "--connection-inactivity-timeout=60",
+            "--tls13-ciphers=TLS_AES_128_GCM_SHA256",
+        ]);
+        if !self.case.has_http2_callers() {
+            h2load.arg("--h1");
+        }
+        if self.case == Case::Upload {
+            h2load.arg("--data").arg(&self.upload);
+        }
+        let secure = if self.case == Case::Tls { "s" } else { "" };
+        let report = output(h2load.arg(format!("http{secure}://{to}/items/7"))).await?;
+
+        let bytes = self.requests * response_body(self.case).len() as u64;
+        let successes = format!("status codes: {} 2xx", self.requests);
+        if !report.contains(&successes) || !report.contains(&format!("({bytes}) data")) {
+            return Err(format!("some requests failed:\n{report}").into());
+        }
+        Ok(())
+    }
 }
