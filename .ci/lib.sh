@@ -10,7 +10,7 @@ need_apt() {
   $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# released_tree: prints a folder that holds the source of release 0.1.
+# released_tree: prints a folder that holds the source of release 0.1.0.
 released_tree() {
   local commit=9682b1f2a197cc35a1dc39b64c43ba622fc24145 tree=$PWD/target/released
   if [ ! -e "$tree/Cargo.toml" ]; then

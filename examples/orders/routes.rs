@@ -32,8 +32,8 @@ pub(crate) fn server_layer() -> Result<ServerLayer, InvalidPolicy> {
                 _ => context,
             }
         })
-        .shape_refusal(|report, response| {
-            let error = report.stop().map(Stop::as_str);
+        .shape_refusal(|refusal, response| {
+            let error = refusal.report.stop().map(Stop::as_str);
             *response.body_mut() = json!({ "error": error }).to_string().into();
         })
         .restraint_headers(false)

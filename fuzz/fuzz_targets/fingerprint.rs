@@ -8,7 +8,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let loosest = [Pattern::Uuid, Pattern::Hex, Pattern::Number]
         .into_iter()
         .fold(
-            Fingerprinter::without_noise(),
+            Fingerprinter::without_noise_or_ids(),
             Fingerprinter::ignore_pattern,
         );
     for printer in [Fingerprinter::new(), loosest] {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use restraint::http::RequestBody;
-use restraint::{BreakerMode, CallOptions, Grounds, Paced, Verdict};
+use restraint::{BreakerMode, CallOptions, Evidence, Paced, Verdict};
 use restraint_tests::{HttpStack, Logs};
 use tower::Layer;
 
@@ -432,7 +432,7 @@ async fn a_circuit_says_once_which_calls_it_refuses_and_why() {
     );
     assert!(opened.get("calls").unwrap().contains("search"));
     let refusing = app.snapshot().breaker.unwrap().refusing.unwrap();
-    assert_eq!((refusing.grounds, refusing.kinds), (Grounds::Failures, 2));
+    assert_eq!((refusing.evidence, refusing.kinds), (Evidence::Failures, 2));
     assert_eq!(refusing.operations, ["search"]);
     assert!(!format!("{:?}", app.snapshot()).contains("sesame"));
 

@@ -49,7 +49,7 @@ fn listening(builder: restraint::Builder<Dependency>) -> (Dependency, Heard) {
             failures.note(format!("{} {stop}: {cause}", key.join(" ")));
         })
         .on_circuit_change(move |it| {
-            circuits.note(format!("{:?} {} {}", it.key, it.state, it.grounds));
+            circuits.note(format!("{:?} {} {}", it.key, it.state, it.evidence));
         })
         .on_overload(move |it| overloads.note(format!("{:?} {}", it.cause, it.has_begun)));
     (stock.build().unwrap(), heard)
@@ -163,7 +163,7 @@ async fn pacing_and_the_guard_are_overload_too() {
     let server = ServerLayer::builder()
         .deadline(ms(500))
         .on_overload(move |it| {
-            if it.cause == OverloadCause::Guard && it.has_begun && it.key == Some("GET /work") {
+            if it.cause == OverloadCause::Guard && it.has_begun && it.kind == Some("GET /work") {
                 counted.hit();
             }
         });

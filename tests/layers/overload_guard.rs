@@ -49,7 +49,7 @@ where
 
 async fn only_the_guard_keeps_the_worker_useful(form: Form, policy: Policy, patience: Duration) {
     for (guard, wanted) in [(true, 95..115), (false, 0..1)] {
-        let admission = AdmissionPolicy::default().guard(guard);
+        let admission = AdmissionPolicy::default().overload_guard(guard);
         let policy = policy
             .clone()
             .attempts(1)
@@ -106,7 +106,10 @@ async fn it_says_when_it_begins_and_ceases_and_spares_other_routes() {
         panic!("{logs:?}")
     };
     let fields = ["kind", "key", "patience"].map(|field| began.get(field).unwrap());
-    assert_eq!(fields, ["\"GET /orders/*\"", "admission.guard", "200ms"]);
+    assert_eq!(
+        fields,
+        ["\"GET /orders/*\"", "admission.overload_guard", "200ms"]
+    );
     assert!(began.get("evidence").unwrap().contains("ran out of time"));
 
     let start = Instant::now();

@@ -69,7 +69,7 @@ async fn no_change_to_admission_loses_a_call_or_a_permit() {
         Some(limits.clone().queue(0)),
         Some(limits.clone().rate(RatePolicy::default().per_second(0.001))),
         Some(limits.clone().rate(RatePolicy::default())),
-        Some(limits.clone().guard(false)),
+        Some(limits.clone().overload_guard(false)),
         Some(limits.clone().limit(Limit::Adaptive)),
         Some(limits),
     ] {

@@ -282,9 +282,9 @@ async fn a_hook_shapes_refusals_timeouts_and_failed_calls_but_no_answer_of_the_h
     let layer = server()
         .deadline(secs(1))
         .route_priority("/shed", Priority::Sheddable);
-    let layer = layer.shape_refusal(|report, response| {
-        *response.body_mut() = format!("sorry: {}", report.stop().unwrap()).into();
-        if report.stop() == Some(Stop::Shed) {
+    let layer = layer.shape_refusal(|refusal, response| {
+        *response.body_mut() = format!("sorry: {}", refusal.report.stop().unwrap()).into();
+        if refusal.report.stop() == Some(Stop::Shed) {
             *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
         }
     });

@@ -147,7 +147,7 @@ async fn a_stream_may_be_silent_unless_its_own_key_is_set(form: Form) {
         assert_eq!(read(body).await.unwrap(), "xx");
 
         let (stack, start) = (
-            form.http(policy.stream_idle_timeout(secs(30)), app),
+            form.http(policy.stream_stall_timeout(secs(30)), app),
             Instant::now(),
         );
         let body = stack.get("/").await.unwrap().into_body();

@@ -1,4 +1,4 @@
-//! A program written against release 0.1. It uses every part of the core's types that `restraint`
+//! A program written against release 0.1.0. It uses every part of the core's types that `restraint`
 //! re-exports, because cargo-semver-checks does not look into another crate.
 //!
 //! Lines are only ever added here. One that stops compiling would break a user's program too.

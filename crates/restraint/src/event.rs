@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{BreakerState, Class, Grounds, Intervention, Report};
+use crate::{BreakerState, Class, Evidence, Intervention, Report};
 
 /// The call that an event is about.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +71,7 @@ pub struct CircuitChange<'a> {
     /// Open or closed. A probe that fails opens it again.
     pub state: BreakerState,
     /// The evidence on which it refuses calls, or did.
-    pub grounds: Grounds,
+    pub evidence: Evidence,
     /// The failures in the window that opened it.
     pub failures: u64,
     /// The attempts in that window.
@@ -89,7 +89,7 @@ pub struct Overload<'a> {
     /// Whether it has begun, as opposed to ceased.
     pub has_begun: bool,
     /// The first kind of call that the guard limits. It may be a path, which may hold a secret.
-    pub key: Option<&'a str>,
+    pub kind: Option<&'a str>,
 }
 
 /// What holds calls back in an [`Overload`].

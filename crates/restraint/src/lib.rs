@@ -97,14 +97,14 @@ pub use layers::{
 };
 pub use options::CallOptions;
 pub use policy::Policy;
-pub use restraint_core::breaker::{BreakerMode, BreakerState, Grounds};
+pub use restraint_core::breaker::{BreakerMode, BreakerState, Evidence};
 pub use restraint_core::budget::Purpose;
 pub use restraint_core::pacer::Paced;
 pub use restraint_core::{
     BudgetLimit, Class, Effect, Intervention, Priority, Report, Stop, UnknownWord, Verdict, policy,
 };
 #[cfg(feature = "http")]
-pub use server::{Server, ServerLayer};
+pub use server::{Server, ServerLayer, ServerRefusal};
 pub use shared_budget::SharedBudget;
 
 /// The futures that this crate returns. They rarely need to be named.

@@ -35,7 +35,7 @@ pub(crate) const OPTIONAL_TIMES: [&str; 4] = [
     "deadline",
     "attempt_timeout",
     "stall_timeout",
-    "stream_idle_timeout",
+    "stream_stall_timeout",
 ];
 /// No timer needs longer, and a date that far ahead can't overflow.
 const MAX_TIMEOUT: Duration = Duration::from_hours(24 * 365);

@@ -1,4 +1,4 @@
-//! A settings file of release 0.1 keeps its meaning.
+//! A settings file of release 0.1.0 keeps its meaning.
 
 use std::fs;
 use std::process::Command;

@@ -68,7 +68,7 @@ async fn an_overloaded_gunicorn_stays_useful() {
     let untuned = goodput("", 75, ms(1700)).await;
     let with_deadline = goodput("deadline = '1.6s'", 75, ms(1700)).await;
     let with_limit = goodput("admission = { limit = 4 }", 62, secs(2)).await;
-    let control = goodput("admission = { guard = false }", 75, ms(1700)).await;
+    let control = goodput("admission = { overload_guard = false }", 75, ms(1700)).await;
     assert!(untuned >= 0.9 && with_deadline >= 0.9 && with_limit >= 0.9);
     assert!(control < 0.5);
 }

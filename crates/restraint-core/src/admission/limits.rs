@@ -29,7 +29,7 @@ impl Limits {
         self.is_adaptive.store(policy.is_adaptive(), Relaxed);
         self.has_rate.store(policy.rate.is_some(), Relaxed);
         self.has_queue.store(policy.queue > 0, Relaxed);
-        self.has_guard.store(policy.guard, Relaxed);
+        self.has_guard.store(policy.overload_guard, Relaxed);
     }
 
     #[inline]

@@ -131,7 +131,9 @@ impl Admission {
                 inner.rate = policy.rate.as_ref().map(Rate::new);
                 inner.timekeeper = None;
             }
-            if (old.guard, old.is_adaptive()) != (policy.guard, policy.is_adaptive()) {
+            if (old.overload_guard, old.is_adaptive())
+                != (policy.overload_guard, policy.is_adaptive())
+            {
                 inner.guard = guard_for(policy);
                 self.state.fetch_and(!GUARD_IS_ALERT, AcqRel);
                 self.guard_limit.store(0, Relaxed);
@@ -481,7 +483,7 @@ impl Admission {
 }
 
 fn guard_for(policy: &AdmissionPolicy) -> Option<Guard> {
-    (policy.guard || policy.is_adaptive()).then(|| Guard::new(policy.is_adaptive()))
+    (policy.overload_guard || policy.is_adaptive()).then(|| Guard::new(policy.is_adaptive()))
 }
 
 /// How far work of this rank may go beyond `limit`.

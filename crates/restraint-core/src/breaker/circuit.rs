@@ -177,7 +177,7 @@ impl Circuit {
         if is_probe && !(is_current && opening.end_probe(ticket.pass)) {
             return None;
         }
-        let extent = |it: &Suspects| (it.grounds(), it.blamed().count());
+        let extent = |it: &Suspects| (it.evidence(), it.blamed().count());
         let before = extent(&opening.suspects);
         if let Some(kind) = kind {
             opening.suspects.note(kind, mark, true, policy);

@@ -52,7 +52,7 @@ words! {
 
 words! {
     /// The evidence on which a circuit refuses calls.
-    pub enum Grounds {
+    pub enum Evidence {
         /// Failing statuses or timeouts. Only the kinds of call that met them are refused.
         Failures = "failures",
         /// Connections that could not be made, or were reset. Every call is refused.
@@ -62,7 +62,7 @@ words! {
     }
 }
 
-impl Grounds {
+impl Evidence {
     /// The setting that says how much of this evidence opens a circuit.
     pub const fn setting(self) -> &'static str {
         match self {
@@ -76,7 +76,7 @@ impl Grounds {
 #[derive(Clone, Debug)]
 pub struct Refusing {
     /// The evidence, which also says whether every call is refused.
-    pub grounds: Grounds,
+    pub evidence: Evidence,
     /// The kinds that are blamed.
     pub kinds: Vec<Kind>,
     /// The failures in the window that opened the circuit.

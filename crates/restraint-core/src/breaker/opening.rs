@@ -200,7 +200,7 @@ impl Opening {
 
     pub(super) fn refusing(&self) -> Refusing {
         Refusing {
-            grounds: self.suspects.grounds(),
+            evidence: self.suspects.evidence(),
             kinds: self.suspects.blamed().cloned().collect(),
             failures: self.counts.failures,
             attempts: self.counts.calls,

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Grounds, Mark};
+use super::{Evidence, Mark};
 use crate::Moment;
 use crate::kind::{Kind, KindId, MAX_KINDS};
 use crate::policy::BreakerPolicy;
@@ -105,20 +105,20 @@ impl Suspects {
 
     pub(super) fn standing(&self, kind: KindId) -> Standing {
         match self.records.get(&kind) {
-            _ if self.grounds() != Grounds::Failures => Standing::Blamed,
+            _ if self.evidence() != Evidence::Failures => Standing::Blamed,
             Some(record) if record.is_blamed => Standing::Blamed,
             Some(record) if record.successes > 0 => Standing::Cleared,
             _ => Standing::Untried,
         }
     }
 
-    pub(super) fn grounds(&self) -> Grounds {
+    pub(super) fn evidence(&self) -> Evidence {
         if self.is_sweeping {
-            Grounds::ConsecutiveFailures
+            Evidence::ConsecutiveFailures
         } else if self.lost.count >= RUN && self.lost.are_general {
-            Grounds::Connections
+            Evidence::Connections
         } else {
-            Grounds::Failures
+            Evidence::Failures
         }
     }
 
@@ -130,7 +130,7 @@ impl Suspects {
     /// When a kind that is refused for failures of its own last went out as a probe.
     pub(super) fn probed_at(&self, kind: KindId) -> Option<Moment> {
         let record = self.records.get(&kind)?;
-        (record.is_blamed && self.grounds() == Grounds::Failures).then_some(record.probed_at)
+        (record.is_blamed && self.evidence() == Evidence::Failures).then_some(record.probed_at)
     }
 
     pub(super) fn note_probe(&mut self, kind: KindId, now: Moment) {

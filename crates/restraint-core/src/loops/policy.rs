@@ -45,7 +45,7 @@ impl LoopPolicy {
             require_reasons: false,
             actions: Fingerprinter::new().ignore_call_ids(),
             states: Fingerprinter::new(),
-            results: Fingerprinter::without_noise(),
+            results: Fingerprinter::without_noise_or_ids(),
         };
         LoopPolicyBuilder {
             settings,
@@ -146,7 +146,7 @@ impl LoopPolicyBuilder {
         self
     }
 
-    /// What makes two results the same. The default is [`Fingerprinter::without_noise`].
+    /// What makes two results the same. The default is [`Fingerprinter::without_noise_or_ids`].
     pub fn results(mut self, fingerprinter: Fingerprinter) -> Self {
         self.settings.results = fingerprinter;
         self

@@ -83,7 +83,7 @@ settings! {
         limit: Limit = Limit::Fixed(1024) => into,
         /// Holds calls back, beneath the limit, while they run out of time in an overloaded
         /// service. On by default, and always with [`Limit::Adaptive`].
-        guard: bool = true,
+        overload_guard: bool = true,
         /// Calls that may wait for their turn. 1,024 by default.
         queue: u32 = 1024,
         /// How far critical work, such as health checks and reconciliation, may exceed the limit

@@ -55,9 +55,9 @@ settings! {
         #[format = "format::duration"]
         max_cooldown: Duration = Duration::from_secs(60),
         /// Lets probes out before the cooldown is over: one for about every 10 refused calls, at most
-        /// one a second, and a retry that has no other upstream left. On by default, but it has no effect
-        /// once `cooldown` is changed.
-        early_probes: bool = true,
+        /// one a second, and a retry that has no other upstream left. Unset by default: then it is on
+        /// unless `cooldown` is changed.
+        early_probes: Option<bool> = None => into,
         /// Attempts let through at once when half-open. That many must succeed. 1 by default.
         probes: u32 = 1,
         /// What a call does when the breaker is open.
@@ -83,9 +83,9 @@ impl BreakerPolicy {
         threshold(self) == threshold(&Self::default())
     }
 
-    /// A cooldown that the user chose is kept to.
+    /// A cooldown that the user chose is kept to, unless they ask for early probes too.
     pub(crate) fn probes_early(&self) -> bool {
-        self.early_probes && self.cooldown == COOLDOWN
+        self.early_probes.unwrap_or(self.cooldown == COOLDOWN)
     }
 
     pub(super) fn validate(&self) -> Result<(), InvalidPolicy> {

@@ -49,7 +49,7 @@ settings! {
         /// The longest silence in a stream: a `streaming` call, `text/event-stream` or gRPC.
         /// No other timeout counts those silences. Unset by default.
         #[format = "format::optional_duration"]
-        stream_idle_timeout: Option<Duration> = None => into,
+        stream_stall_timeout: Option<Duration> = None => into,
         /// With no deadline at all, how long a call waits for its response to begin, not counting
         /// the upload. It is never sent on. 30 s by default.
         #[format = "format::duration"]
@@ -127,7 +127,7 @@ impl Policy {
         positive("deadline", self.deadline)?;
         positive("attempt_timeout", self.attempt_timeout)?;
         positive("stall_timeout", self.stall_timeout)?;
-        positive("stream_idle_timeout", self.stream_idle_timeout)?;
+        positive("stream_stall_timeout", self.stream_stall_timeout)?;
         positive("max_wait", self.max_wait)?;
         ensure(
             self.attempts > 0,

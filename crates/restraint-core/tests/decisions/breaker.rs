@@ -128,6 +128,7 @@ fn early_probes_follow_the_traffic_but_are_at_most_one_a_second() {
         (default(), 200, 50),
         (default().early_probes(false), 1, 4),
         (default().cooldown(ms(5001)), 1, 4),
+        (default().cooldown(ms(5001)).early_probes(true), 1, 59),
     ] {
         let circuit = Circuit::default();
         (0..20).for_each(|_| _ = call(&circuit, &policy, Mark::Failure, 0));

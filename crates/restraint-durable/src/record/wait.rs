@@ -48,7 +48,7 @@ impl WaitReason {
 }
 
 /// Why an open run is making no move. See [`Store::wait_of`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Wait {
     /// What it is waiting for.

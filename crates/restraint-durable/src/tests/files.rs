@@ -6,7 +6,7 @@ use super::stores::store_error;
 use super::support::*;
 use crate::store::sql::{Access, scalar};
 
-/// Written by release 0.1. It must never be written again.
+/// Written by release 0.1.0. It must never be written again.
 pub(super) const VERSION_1: &[u8] = include_bytes!("version-1.sqlite");
 
 pub(super) fn holding(bytes: &[u8]) -> Site {

@@ -1,4 +1,4 @@
-//! Stores that release 0.1 wrote, with a run in every state. Both hold the same runs of the same
+//! Stores that release 0.1.0 wrote, with a run in every state. Both hold the same runs of the same
 //! jobs, with deadlines a century away.
 
 use std::sync::{Arc, Mutex};

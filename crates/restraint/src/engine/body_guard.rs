@@ -66,7 +66,7 @@ impl BodyGuard {
     ) -> Self {
         let policy = &engine.policy;
         let max_silence = if is_open_ended {
-            policy.stream_idle_timeout
+            policy.stream_stall_timeout
         } else {
             policy.attempt_timeout.or(policy.stall_timeout)
         };

@@ -322,7 +322,7 @@ fn fresh_seed() -> u64 {
 fn only_for<K: Stages>(mut policy: Policy) -> Policy {
     policy.deadline = policy.deadline.filter(|_| K::DEADLINE);
     policy.stall_timeout = policy.stall_timeout.filter(|_| K::DEADLINE);
-    policy.stream_idle_timeout = policy.stream_idle_timeout.filter(|_| K::DEADLINE);
+    policy.stream_stall_timeout = policy.stream_stall_timeout.filter(|_| K::DEADLINE);
     policy.budget = policy.budget.filter(|_| K::BUDGET);
     policy.breaker = policy.breaker.filter(|_| K::BREAKER);
     policy.admission = policy.admission.filter(|_| K::ADMISSION);

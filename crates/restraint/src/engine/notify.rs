@@ -79,7 +79,7 @@ impl Engine {
             dependency: self.name(),
             key,
             state,
-            grounds: refusing.grounds,
+            evidence: refusing.evidence,
             failures: refusing.failures,
             attempts: refusing.attempts,
         };
@@ -93,8 +93,8 @@ impl Engine {
             admission::Change::Began { kind, .. } => Some(kind.name()),
             _ => None,
         };
-        let key = kind.filter(|name| !name.is_empty());
-        self.overload(OverloadCause::Guard, kind.is_some(), key);
+        let named = kind.filter(|name| !name.is_empty());
+        self.overload(OverloadCause::Guard, kind.is_some(), named);
     }
 
     #[cold]
@@ -134,13 +134,13 @@ impl Engine {
     }
 
     #[cold]
-    fn overload(&self, cause: OverloadCause, has_begun: bool, key: Option<&str>) {
+    fn overload(&self, cause: OverloadCause, has_begun: bool, kind: Option<&str>) {
         if let Some(callback) = &self.callbacks.overload {
             let event = Overload {
                 dependency: self.name(),
                 cause,
                 has_begun,
-                key,
+                kind,
             };
             deliver(|| callback(&event));
         }

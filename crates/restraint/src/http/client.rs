@@ -124,7 +124,7 @@ impl Dependency {
     ///
     /// A call that is dropped gives its place to the next, though the server may still be working
     /// on it. A transport that can tell when that work ends keeps one of these until then.
-    pub fn keep_permit(&self) -> KeptPermit {
+    pub fn take_extra_permit(&self) -> KeptPermit {
         let engine = self.engine.current();
         let admission = engine.admission.as_ref();
         KeptPermit::holding(admission.map(|admission| admission.spare(&engine).take()))

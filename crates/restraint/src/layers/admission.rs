@@ -82,7 +82,11 @@ impl<K: HasAdmission> Builder<K> {
     /// Whether the overload guard holds calls back, beneath the limit, while they run out of time
     /// in an overloaded service. On by default.
     pub fn overload_guard(mut self, is_on: bool) -> Self {
-        self.config.policy.admission.get_or_insert_default().guard = is_on;
+        self.config
+            .policy
+            .admission
+            .get_or_insert_default()
+            .overload_guard = is_on;
         self
     }
 

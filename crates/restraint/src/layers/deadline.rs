@@ -71,8 +71,8 @@ impl<K: HasDeadline> Builder<K> {
 
     /// The longest silence in a stream: a `streaming` call, `text/event-stream` or gRPC. Unset by
     /// default, so that a stream may be silent for any time.
-    pub fn stream_idle_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.config.policy.stream_idle_timeout = timeout.into();
+    pub fn stream_stall_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.config.policy.stream_stall_timeout = timeout.into();
         self
     }
 

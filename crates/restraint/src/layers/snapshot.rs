@@ -4,7 +4,7 @@ use restraint_core::breaker::Refusing;
 
 use crate::engine::Engine;
 use crate::policy::Mode;
-use crate::{BreakerMode, BreakerState, Grounds, Intervention, Paced, Priority, Stop, clock};
+use crate::{BreakerMode, BreakerState, Evidence, Intervention, Paced, Priority, Stop, clock};
 
 /// The counts and state of a layer or stack at one moment. Counts run from when it was built.
 #[derive(Clone, Debug)]
@@ -59,8 +59,8 @@ pub struct BreakerSnapshot {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RefusingSnapshot {
-    /// The evidence. Unless it is [`Grounds::Failures`], every kind of call is refused.
-    pub grounds: Grounds,
+    /// The evidence. Unless it is [`Evidence::Failures`], every kind of call is refused.
+    pub evidence: Evidence,
     /// How many kinds of call are blamed.
     pub kinds: usize,
     /// The names of those that are operations. The others are paths, which may hold secrets.
@@ -74,7 +74,7 @@ impl RefusingSnapshot {
             .iter()
             .filter(|kind| kind.is_public() && !kind.name().is_empty());
         Self {
-            grounds: refusing.grounds,
+            evidence: refusing.evidence,
             kinds: refusing.kinds.len(),
             operations: named.map(|kind| kind.name().to_owned()).collect(),
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue, Response};
 
+use super::ServerRefusal;
 use super::settings::Settings;
 use crate::http::body::Reply;
 use crate::http::{REPORT, ResponseBody, problem};
@@ -61,7 +62,7 @@ impl Caller {
             // Middleware in between may have measured or compressed the body that is replaced.
             response.headers_mut().remove(CONTENT_LENGTH);
             response.headers_mut().remove(CONTENT_ENCODING);
-            hook(report, &mut response);
+            hook(&ServerRefusal::new(report), &mut response);
             let (head, body) = response.into_parts();
             (reply.head, reply.body) = (head, body.into());
         }

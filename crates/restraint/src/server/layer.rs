@@ -7,11 +7,12 @@ use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
 
+use super::ServerRefusal;
 use super::settings::Settings;
 use crate::engine::{HasAdmission, HasDeadline, Live, Stages};
 use crate::http::paths::Paths;
 use crate::policy::InvalidPolicy;
-use crate::{Builder, Context, Priority, Report, Snapshot};
+use crate::{Builder, Context, Priority, Snapshot};
 
 /// Protects an HTTP or gRPC server, and gives its handlers' calls the request's [`Context`].
 ///
@@ -151,14 +152,14 @@ impl Builder<ServerLayer> {
     /// ```
     /// use restraint::{ServerLayer, Stop};
     ///
-    /// let server = ServerLayer::builder().shape_refusal(|report, response| {
-    ///     let code = report.stop().map_or("failed", Stop::as_str);
+    /// let server = ServerLayer::builder().shape_refusal(|refusal, response| {
+    ///     let code = refusal.report.stop().map_or("failed", Stop::as_str);
     ///     *response.body_mut() = format!(r#"{{"error":"{code}"}}"#).into();
     /// });
     /// ```
     pub fn shape_refusal(
         mut self,
-        hook: impl Fn(Report, &mut Response<Bytes>) + Send + Sync + 'static,
+        hook: impl Fn(&ServerRefusal<'_>, &mut Response<Bytes>) + Send + Sync + 'static,
     ) -> Self {
         self.extra.shape_refusal = Some(Arc::new(hook));
         self

@@ -7,6 +7,7 @@ mod grpc;
 mod inbound;
 mod lateness;
 mod layer;
+mod refusal;
 mod routes;
 mod service;
 mod settings;
@@ -14,4 +15,5 @@ mod span;
 mod target;
 
 pub use layer::ServerLayer;
+pub use refusal::ServerRefusal;
 pub use service::{Server, ServerFuture};

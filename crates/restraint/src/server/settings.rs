@@ -5,13 +5,14 @@ use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
 
+use super::ServerRefusal;
 use super::routes::Routes;
 use crate::http::claim::HEALTH_PATHS;
 use crate::http::paths::Paths;
-use crate::{Context, Priority, Report};
+use crate::{Context, Priority};
 
 type ContextHook = dyn Fn(&Parts, Context) -> Context + Send + Sync;
-type RefusalHook = dyn Fn(Report, &mut Response<Bytes>) + Send + Sync;
+type RefusalHook = dyn Fn(&ServerRefusal<'_>, &mut Response<Bytes>) + Send + Sync;
 
 /// What a server is told beyond its policy.
 #[derive(Clone)]

@@ -129,16 +129,17 @@ impl<'a> Transaction<'a, Connector> {
     /// Runs `work` in a transaction, and commits if it returns `Ok`.
     ///
     /// It may run many times, so it should do nothing but use the transaction.
-    pub fn run<T, F>(self, work: F) -> Lent<'a, T, Error>
+    #[expect(clippy::manual_async_fn, reason = "the signature promises `Send`")]
+    pub fn run<T, F>(self, work: F) -> impl Future<Output = Result<T, Error>> + Send + 'a
     where
         F: for<'t> Fn(OpenTransaction<'t, 'a>) -> Lent<'t, T, BoxError> + Send + Sync + 'a,
         T: Send + 'a,
     {
-        Box::pin(async move {
+        async move {
             let (connector, work, standing) = (&self.database.connections, &work, Standing::new());
             let run_once = |steps| run_once(connector, work, steps);
             self.call(&standing, &run_once).await
-        })
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use restraint_core::breaker::Change;
 use restraint_core::{Keyed, Moment};
 
 use super::{Finished, Levels};
-use crate::{BreakerState, Class, Grounds, Intervention, Paced, Stop};
+use crate::{BreakerState, Class, Evidence, Intervention, Paced, Stop};
 
 /// Operations with series of their own. Any more are labelled `other`.
 const MAX_OPERATIONS: u32 = 256;
@@ -149,20 +149,20 @@ impl Metrics {
 
     /// Like its state, the evidence is that of the circuit which `is_shared` by calls with no key.
     pub(super) fn breaker_changed(&self, change: &Change, is_shared: bool, levels: Levels) {
-        let (state, grounds) = match change {
-            Change::Opened(refusing) => (Some(BreakerState::Open), Some(refusing.grounds)),
-            Change::Shifted(refusing) => (None, Some(refusing.grounds)),
+        let (state, evidence) = match change {
+            Change::Opened(refusing) => (Some(BreakerState::Open), Some(refusing.evidence)),
+            Change::Shifted(refusing) => (None, Some(refusing.evidence)),
             Change::Closed(_) => (Some(BreakerState::Closed), None),
         };
         if let Some(state) = state {
             self.transitions(state).increment(1);
         }
-        for each in Grounds::ALL.iter().filter(|_| is_shared) {
+        for each in Evidence::ALL.iter().filter(|_| is_shared) {
             gauge!(
                 "restraint_breaker_refusing",
                 self.labels_with("evidence", each.as_str())
             )
-            .set(u8::from(grounds == Some(*each)));
+            .set(u8::from(evidence == Some(*each)));
         }
         self.set_gauges(levels);
     }

@@ -8,7 +8,7 @@ impl Telemetry {
     #[cold]
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(crate) fn guard_changed(&self, change: &Change, levels: impl FnOnce() -> Levels) {
-        let (dependency, key) = (self.name(), "admission.guard");
+        let (dependency, key) = (self.name(), "admission.overload_guard");
         let ceased = |evidence| {
             tracing::info!(
                 target: "restraint",
@@ -47,7 +47,7 @@ impl Telemetry {
         lateness: std::time::Duration,
         patience: std::time::Duration,
     ) {
-        let (dependency, key) = (self.name(), "admission.guard");
+        let (dependency, key) = (self.name(), "admission.overload_guard");
         if levels.runtime_is_busy {
             tracing::warn!(
                 target: "restraint",

@@ -6,7 +6,7 @@ use restraint_core::pacer;
 use tracing::{Level, event};
 
 use super::{Levels, Telemetry};
-use crate::{Grounds, Paced};
+use crate::{Evidence, Paced};
 
 /// Kinds of call that one event names.
 const KINDS_NAMED: usize = 8;
@@ -30,10 +30,10 @@ impl Telemetry {
                     dependency = self.name(),
                     circuit,
                     calls = calls($refusing),
-                    evidence = $refusing.grounds.as_str(),
+                    evidence = $refusing.evidence.as_str(),
                     failures = $refusing.failures,
                     attempts = $refusing.attempts,
-                    key = $refusing.grounds.setting(),
+                    key = $refusing.evidence.setting(),
                     $message
                 )
             };
@@ -77,7 +77,7 @@ impl Telemetry {
 }
 
 fn calls(refusing: &Refusing) -> String {
-    if refusing.grounds != Grounds::Failures {
+    if refusing.evidence != Evidence::Failures {
         return "all".into();
     }
     let named = refusing.kinds.iter().take(KINDS_NAMED);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
 use prometheus::{Counter, Gauge, Opts, Registry, Result, TextEncoder};
-use restraint::{BreakerState, Grounds, Stop};
+use restraint::{BreakerState, Evidence, Stop};
 
 use super::context::Admin;
 use super::error::AdminError;
@@ -221,15 +221,15 @@ impl Scrape {
                     labels,
                     state,
                 )?;
-                let grounds = breaker.refusing.map(|refusing| refusing.grounds);
-                for &each in Grounds::ALL {
+                let evidence = breaker.refusing.map(|refusing| refusing.evidence);
+                for &each in Evidence::ALL {
                     let help = "1 for the evidence on which the circuit refuses calls";
                     let labels = &[labels[0], labels[1], ("evidence", each.as_str())];
                     self.gauge(
                         "breaker_refusing",
                         help,
                         labels,
-                        (grounds == Some(each)).into(),
+                        (evidence == Some(each)).into(),
                     )?;
                 }
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use restraint::policy::Mode;
 use restraint::{
-    AdmissionSnapshot, BreakerSnapshot, BreakerState, Grounds, Intervention, Snapshot, Stop,
+    AdmissionSnapshot, BreakerSnapshot, BreakerState, Evidence, Intervention, Snapshot, Stop,
 };
 use serde_json::{Map, Value, json};
 
@@ -161,11 +161,11 @@ fn describe_address(status: AddressStatus) -> Value {
 fn describe_breaker(breaker: BreakerSnapshot, routes: BTreeMap<String, BreakerState>) -> Value {
     let refusing = breaker.refusing.map(|refusing| {
         json!({
-            "evidence": refusing.grounds,
-            "every_call": refusing.grounds != Grounds::Failures,
+            "evidence": refusing.evidence,
+            "every_call": refusing.evidence != Evidence::Failures,
             "kinds": refusing.kinds,
             "operations": refusing.operations,
-            "key": refusing.grounds.setting(),
+            "key": refusing.evidence.setting(),
         })
     });
     json!({ "state": breaker.state, "mode": breaker.mode, "routes": routes, "refusing": refusing })

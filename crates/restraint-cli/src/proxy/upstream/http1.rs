@@ -129,7 +129,7 @@ impl Drop for AbandonGuard<'_> {
             let usual = limit.snapshot().p99;
             let hung_after = usual.map_or(max_wait, |it| it.saturating_mul(HUNG_AFTER_P99S));
             let _ = task.send(AbandonedWork {
-                _permit: limit.keep_permit(),
+                _permit: limit.take_extra_permit(),
                 hung_after: hung_after.max(MIN_HUNG_AFTER).min(max_wait),
             });
         }

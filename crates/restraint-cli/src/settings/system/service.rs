@@ -22,7 +22,7 @@ const SERVER_KEYS: [&str; 8] = [
     "admission",
     "max_wait",
     "stall_timeout",
-    "stream_idle_timeout",
+    "stream_stall_timeout",
     "trusted",
     "restraint_headers",
 ];

@@ -109,7 +109,7 @@ fn misses_wake_it_for_their_own_kind_and_it_says_so_once() {
 
 #[test]
 fn it_can_be_switched_off() {
-    let gate = Gate::new(&AdmissionPolicy::default().guard(false));
+    let gate = Gate::new(&AdmissionPolicy::default().overload_guard(false));
     gate.miss("a", 1000, 20, |_| {});
     assert!(!gate.is_limiting() && gate.admission.try_admit(RANK));
 }

@@ -104,8 +104,7 @@ impl Fingerprinter {
 
     /// Ignores what commonly differs between two runs of one command.
     ///
-    /// That is [`Pattern::Timestamp`], [`Pattern::Duration`], [`Pattern::ProcessId`] and
-    /// [`Pattern::RequestId`] in text, the [ids of tool calls](Self::ignore_call_ids),
+    /// That is [`Pattern::Timestamp`], [`Pattern::Duration`] and [`Pattern::ProcessId`] in text,
     /// and the fields `timestamp`, `pid`, `process_id`, `request_id`, `trace_id`, `span_id`, and
     /// `duration`, `elapsed`, `latency` and `took`, bare or ending in `_ns`, `_us`, `_ms`, `_s`,
     /// `_secs` or `_seconds`.
@@ -129,6 +128,12 @@ impl Fingerprinter {
             .ignore_pattern(Pattern::Timestamp)
             .ignore_pattern(Pattern::Duration)
             .ignore_pattern(Pattern::ProcessId)
+    }
+
+    /// Ignores what [`without_noise`](Self::without_noise) does, and ids that are new on every call:
+    /// [`Pattern::RequestId`] in text, and the [ids of tool calls](Self::ignore_call_ids).
+    pub fn without_noise_or_ids() -> Self {
+        Self::without_noise()
             .ignore_pattern(Pattern::RequestId)
             .ignore_call_ids()
     }

@@ -194,7 +194,7 @@ fn deep_nesting_cannot_overflow_the_stack() {
 proptest! {
     #[test]
     fn patterns_accept_any_text(text in "([0-9a-fx:.,TZ+ µé-]|ms|pid|12:34:56|2031-01-02){0,30}") {
-        let all = Fingerprinter::without_noise().ignore_pattern(Pattern::Uuid);
+        let all = Fingerprinter::without_noise_or_ids().ignore_pattern(Pattern::Uuid);
         for rules in [all.clone(), all.ignore_pattern(Pattern::Hex).ignore_pattern(Pattern::Number)] {
             prop_assert_ne!(rules.fingerprint(&text), rules.fingerprint(&format!("{text}!")));
         }

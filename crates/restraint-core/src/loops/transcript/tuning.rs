@@ -32,7 +32,7 @@ impl Tuning<'_> {
         let results = if self.keep_noise {
             chosen.clone()
         } else {
-            self.ignoring(Fingerprinter::without_noise())?
+            self.ignoring(Fingerprinter::without_noise_or_ids())?
         };
         let mut policy = LoopPolicy::builder()
             .unlimited(Budget::ALL)

@@ -41,7 +41,7 @@ impl Case {
 
     pub(super) fn label(self) -> &'static str {
         match self {
-            Self::Unguarded => "`guard = false`",
+            Self::Unguarded => "`overload_guard = false`",
             Self::OneRoute => "one route",
             Self::Mix => "a mix of routes",
             Self::Critical => "critical work served",

@@ -174,7 +174,7 @@ impl World {
         match front {
             Front::None => vec![entrance(service(backend.clone()))],
             Front::Server(limit) => vec![server(AdmissionPolicy::default().limit(limit))],
-            Front::Unguarded => vec![server(AdmissionPolicy::default().guard(false))],
+            Front::Unguarded => vec![server(AdmissionPolicy::default().overload_guard(false))],
             Front::Clients(count) => (0..count).map(client).collect(),
         }
     }

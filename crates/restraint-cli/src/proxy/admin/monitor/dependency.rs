@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use restraint::{BreakerMode, BreakerState, Grounds, Paced};
+use restraint::{BreakerMode, BreakerState, Evidence, Paced};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -269,11 +269,11 @@ fn open_circuits(backend: &Backend, now: Instant) -> Vec<Problem> {
             continue;
         }
         if let Some(refusing) = breaker.and_then(|breaker| breaker.refusing) {
-            let detail = match refusing.grounds {
-                Grounds::Failures => {
+            let detail = match refusing.evidence {
+                Evidence::Failures => {
                     "It refuses the kinds of call that failed, and probes for recovery.".into()
                 }
-                Grounds::Connections => "Connections failed, so it refuses all but probes.".into(),
+                Evidence::Connections => "Connections failed, so it refuses all but probes.".into(),
                 _ => "Attempts failed in a row, so it refuses all but probes.".into(),
             };
             problems.push(open("Circuit open", detail).at(&name));
