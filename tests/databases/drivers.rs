@@ -133,24 +133,29 @@ impl Db {
     /// In a serializable transaction.
     pub(crate) async fn run(&self, work: Work<'_>) -> Result<(), Error> {
         match self {
-            Self::Sqlx(db) => work.describe(db).run(|tx| {
-                Box::pin(async move {
-                    for sql in work.statements {
-                        work.check(tx.execute(AssertSqlSafe(*sql)).await)?;
-                    }
-                    work.end()
-                })
-            }),
-            Self::TokioPostgres(db, _) => work.describe(db).run(|tx| {
-                Box::pin(async move {
-                    for sql in work.statements {
-                        work.check(tx.batch_execute(sql).await)?;
-                    }
-                    work.end()
-                })
-            }),
+            Self::Sqlx(db) => {
+                let running = work.describe(db).run(|tx| {
+                    Box::pin(async move {
+                        for sql in work.statements {
+                            work.check(tx.execute(AssertSqlSafe(*sql)).await)?;
+                        }
+                        work.end()
+                    })
+                });
+                running.await
+            }
+            Self::TokioPostgres(db, _) => {
+                let running = work.describe(db).run(|tx| {
+                    Box::pin(async move {
+                        for sql in work.statements {
+                            work.check(tx.batch_execute(sql).await)?;
+                        }
+                        work.end()
+                    })
+                });
+                running.await
+            }
         }
-        .await
     }
 
     /// Straight to the pool.
