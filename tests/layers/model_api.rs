@@ -337,3 +337,25 @@ async fn quick_refusals_beside_slow_replies_are_no_outage() {
         assert!(vendor.calls.get() <= 130, "{}", vendor.calls.get());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_hang_hide_no_outage() {
+    const HUNG: Answer = (200, &[(250, TOKEN)]);
+    for (lead, is_open) in [(ms(1), false), (secs(30), true)] {
+        let vendor = Vendor::new(Policy::llm(), &[HUNG, HUNG, HUNG, (529, &[])]);
+        for _ in 0..3 {
+            let vendor = vendor.clone();
+            tokio::spawn(async move { vendor.ask().await });
+        }
+        sleep(lead).await;
+        let mut was_refused = false;
+        for _ in 0..100 {
+            let mut last_try = post(PATH, PROMPT);
+            let retries = http::HeaderValue::from_static("2");
+            (last_try.headers_mut()).insert("x-stainless-retry-count", retries);
+            was_refused |= stop(&vendor.send(last_try).await) == Some(Stop::Breaker);
+            sleep(ms(80)).await;
+        }
+        assert_eq!(was_refused, is_open, "{lead:?}");
+    }
+}

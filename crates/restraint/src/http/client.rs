@@ -355,7 +355,7 @@ where
         ReplyFuture {
             screen: self
                 .model_call
-                .and_then(|call| call.screen(dispatch.engine)),
+                .and_then(|call| call.screen(dispatch.engine, dispatch.now)),
             future: self.service.call(self.request.next::<K>(dispatch)),
         }
     }

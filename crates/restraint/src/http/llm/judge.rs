@@ -12,7 +12,7 @@ use crate::{Class, Stop};
 #[derive(Clone, Copy)]
 pub(super) struct Diagnosis {
     pub(super) phase: Phase,
-    /// Whether several attempts that were sent before this one are still being served.
+    /// Whether several attempts that were sent shortly before this one are still being served.
     pub(super) is_overtaking: bool,
 }
 

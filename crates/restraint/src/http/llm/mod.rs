@@ -12,8 +12,8 @@ use std::sync::Arc;
 use http::Method;
 use http::header::{ACCEPT_ENCODING, HeaderValue};
 use http::response::Parts;
-use restraint_core::Outcome;
 use restraint_core::llm::{Api, Prompt};
+use restraint_core::{Moment, Outcome};
 pub(crate) use screen::{Screen, watch};
 
 use super::fields::digits;
@@ -52,10 +52,10 @@ impl ModelCall {
 
     /// A call that is only observed has none, since nothing of its response may be held back.
     #[cold]
-    pub(crate) fn screen<B>(self, engine: &Engine) -> Option<Box<Screen<B>>> {
+    pub(crate) fn screen<B>(self, engine: &Engine, now: Moment) -> Option<Box<Screen<B>>> {
         let place = || {
             self.generates
-                .then(|| Arc::clone(&engine.unanswered).join())
+                .then(|| Arc::clone(&engine.unanswered).join(now))
         };
         (!engine.is_observing()).then(|| Box::new(Screen::new(place())))
     }

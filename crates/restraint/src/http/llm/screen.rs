@@ -26,6 +26,9 @@ const MAX_HOLD_OF_STREAM: Duration = Duration::from_secs(10);
 /// A refusal comes at once and a reply takes long, so when many calls start together, all the first
 /// answers are refusals. One that overtakes this many calls is no sign of an outage.
 const OVERTAKEN: usize = 3;
+/// Calls that were sent longer before the refused one don't count. They may be hung, and don't
+/// show that the vendor still takes new ones.
+const MAX_LEAD: Duration = Duration::from_secs(10);
 
 /// A stream's extension until it has a guard, which then [watches](watch) it.
 #[derive(Clone)]
@@ -119,7 +122,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Screen<B> {
         let is_overtaking = self
             .place
             .as_ref()
-            .is_some_and(|it| it.is_behind(OVERTAKEN));
+            .is_some_and(|it| it.is_behind(OVERTAKEN, MAX_LEAD));
         let diagnosis = *reply.head.extensions.get_or_insert(Diagnosis {
             phase,
             is_overtaking,
