@@ -383,7 +383,8 @@ fn quota(hits: &Counter) -> Router {
 
 async fn one_callers_throttle_holds_back_nobody_else(form: Form) {
     // In the control, nothing tells the two callers apart.
-    for told_by in ["authorization", "x-api-key", "tenant", "nothing"] {
+    let headers = ["authorization", "x-api-key", "x-forwarded-for"];
+    for told_by in headers.into_iter().chain(["tenant", "nothing"]) {
         let hits = Counter::default();
         let stack = form.http(Policy::default().deadline(secs(10)), quota(&hits));
         let call = |name: &'static str| {

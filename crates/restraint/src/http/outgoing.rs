@@ -13,8 +13,14 @@ use super::{CALL, CallHeader, RequestBody};
 use crate::engine::{Dispatch, Engine, HasRetry, Stages};
 use crate::{Attempt, BoxError, Builder, CallOptions, Context, Priority};
 
-/// The headers in which APIs take a caller's key.
-const CREDENTIALS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", "authorization"];
+/// The headers in which APIs take a caller's key. Callers who have none are limited by address.
+const CREDENTIALS: [&str; 5] = [
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "authorization",
+    "x-forwarded-for",
+];
 
 pub(crate) struct Outgoing {
     pub(crate) head: Parts,
