@@ -156,6 +156,19 @@ async fn a_later_middleware_that_fails_to_connect_proves_nothing_of_the_write() 
 }
 
 #[tokio::test]
+async fn only_the_requests_own_bad_url_proves_that_nothing_was_sent() {
+    let (url, writes) = answering(StatusCode::OK).await;
+    let client = ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap())
+        .with(Audit("no url".into()))
+        .with(bank(quick()).reqwest_middleware())
+        .build();
+    for (url, effect, applied) in [("no url", Effect::None, 0), (&url, Effect::Unknown, 1)] {
+        let error = client.post(url).send_reported().await.unwrap_err();
+        assert_eq!((error.report().effect(), writes.get()), (effect, applied));
+    }
+}
+
+#[tokio::test]
 async fn reqwests_predicates_still_work() {
     let (closed, _closed) = closed_port();
     let silent = serve(Router::new().fallback(std::future::pending::<()>)).await;

@@ -40,12 +40,16 @@ impl RequestBuilderExt for RequestBuilder {
         self
     }
 
-    async fn send_reported(self) -> Result<Response, Error> {
-        use reqwest_middleware::Error::{Middleware, Reqwest};
+    async fn send_reported(mut self) -> Result<Response, Error> {
+        use reqwest_middleware::Error::Middleware;
 
-        let foreign = match self.with_extension(WantsReport).send().await {
+        let mut extensions = std::mem::take(self.extensions());
+        extensions.insert(WantsReport);
+        // Only here does a builder's error prove that nothing was sent.
+        let (client, request) = self.build_split();
+        let sending = client.execute_with_extensions(request.map_err(unsendable)?, &mut extensions);
+        let foreign = match sending.await {
             Ok(response) => return Ok(response),
-            Err(Reqwest(error)) if error.is_builder() => return Err(unsendable(error)),
             Err(Middleware(error)) => match error.downcast() {
                 Ok(ours) => return Err(ours),
                 Err(error) => Middleware(error),
