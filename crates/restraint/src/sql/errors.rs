@@ -61,8 +61,8 @@ fn of_sqlstate(code: &str) -> Verdict {
         ("53300" | "57P03", _) => LOST.with_unreachable(),
         // A lock that was not free, a standby, a lack of memory or disk.
         ("55P03" | READ_ONLY, _) | (_, "53") => LOST.with_no_effect(),
-        // A shutdown, a crash, a session that idled for too long, a broken connection.
-        ("57P01" | "57P02" | "57P05" | "25P03", _) | (_, "08") => LOST,
+        // A shutdown, a crash, a session that idled or ran for too long, a broken connection.
+        ("57P01" | "57P02" | "57P05" | "25P03" | "25P04", _) | (_, "08") => LOST,
         // A cancelled statement, a system error, an internal error.
         (_, "57" | "58" | "XX") => Class::Unknown.into(),
         // The statement, the login or the state of the transaction is wrong.
