@@ -66,21 +66,20 @@ fn verify_given(
     now: UnixTime,
 ) -> Result<ServerCertVerified, Error> {
     let certificate = Certificate::from_der(shown).map_err(|_| CertificateError::BadEncoding)?;
-    let fields = certificate.tbs_certificate;
-    if now.as_secs() < fields.validity.not_before.to_unix_duration().as_secs() {
+    let fields = certificate.tbs_certificate();
+    if now.as_secs() < fields.validity().not_before.to_unix_duration().as_secs() {
         return Err(CertificateError::NotValidYet.into());
     }
-    if now.as_secs() > fields.validity.not_after.to_unix_duration().as_secs() {
+    if now.as_secs() > fields.validity().not_after.to_unix_duration().as_secs() {
         return Err(CertificateError::Expired.into());
     }
     let wanted = name.to_str();
-    let mut attributes = fields.subject.0.iter().flat_map(|part| part.0.iter());
-    let has_common_name = attributes.any(|attribute| {
+    let has_common_name = fields.subject().iter().any(|attribute| {
         let text = attribute.value.value();
         attribute.oid == COMMON_NAME && text.eq_ignore_ascii_case(wanted.as_bytes())
     });
     // The common name counts only where there is no other.
-    if !has_common_name || !matches!(fields.get::<SubjectAltName>(), Ok(None)) {
+    if !has_common_name || !matches!(fields.get_extension::<SubjectAltName>(), Ok(None)) {
         verify_server_name(&ParsedCertificate::try_from(shown)?, name)?;
     }
     Ok(ServerCertVerified::assertion())
