@@ -11,7 +11,7 @@ use std::process::ExitCode;
 pub(crate) use args::Args;
 use args::{Command, List};
 use restraint::BoxError;
-use restraint_durable::{DamagedRun, Run, RunError, Store, Stored, Wait};
+use restraint_durable::{RunError, Store, Stored, Wait};
 use serde::Serializer;
 use serde::ser::SerializeSeq;
 use serde_json::{Value, json};
@@ -59,9 +59,9 @@ async fn carry_out(store: &Store, args: &Args, out: &mut impl Write) -> Result<(
             let stored = store.inspect(id).await?;
             let stored = stored.ok_or_else(|| RunError::NotFound(id.clone()))?;
             let record = json::record(store, &stored);
-            return match run_of(&stored) {
-                Ok(run) => Ok(print(render::details(run, store.wait_of(run)), record)?),
-                Err(run) => {
+            return match &stored {
+                Stored::Run(run) => Ok(print(render::details(run, store.wait_of(run)), record)?),
+                Stored::Damaged(run) => {
                     print(render::damaged(run), record)?;
                     Err(format!("the record of run {id:?} is damaged").into())
                 }
@@ -117,14 +117,8 @@ async fn list_records(store: &Store, list: &List, out: &mut impl Write) -> Resul
 }
 
 fn wait_of(store: &Store, stored: &Stored) -> Option<Wait> {
-    store.wait_of(run_of(stored).ok()?)
-}
-
-/// The run, or what is left of it.
-fn run_of(stored: &Stored) -> Result<&Run, &DamagedRun> {
     match stored {
-        Stored::Run(run) => Ok(run),
-        Stored::Damaged(run) => Err(run),
-        _ => unreachable!("restraint-durable is pinned, and has no other kind of record"),
+        Stored::Run(run) => store.wait_of(run),
+        Stored::Damaged(_) => None,
     }
 }

@@ -3,19 +3,17 @@
 use restraint_durable::{DamagedRun, Run, Store, Stored, Wait};
 use serde_json::{Value, json};
 
-use super::run_of;
-
 pub(super) const DAMAGE_ADVICE: &str = "find out what the run did, then `restraint runs set-aside`";
 
 /// The whole record, and why it waits.
 pub(super) fn record(store: &Store, stored: &Stored) -> Value {
-    match run_of(stored) {
-        Ok(run) => {
+    match stored {
+        Stored::Run(run) => {
             let mut record = json!(run);
             record["waiting"] = waiting(store.wait_of(run));
             record
         }
-        Err(run) => {
+        Stored::Damaged(run) => {
             let mut remains = damaged(run);
             remains["damaged"]["record"] = json!(run.record);
             remains
@@ -25,8 +23,8 @@ pub(super) fn record(store: &Store, stored: &Stored) -> Value {
 
 /// Inputs and results are left out, since they may be large or private.
 pub(crate) fn summary(store: &Store, stored: &Stored) -> Value {
-    match run_of(stored) {
-        Ok(run) => json!({
+    match stored {
+        Stored::Run(run) => json!({
             "id": run.id,
             "job": run.job,
             "status": run.status,
@@ -36,7 +34,7 @@ pub(crate) fn summary(store: &Store, stored: &Stored) -> Value {
             "exit": exit(run),
             "waiting": waiting(store.wait_of(run)),
         }),
-        Err(run) => {
+        Stored::Damaged(run) => {
             let mut remains = damaged(run);
             // The parser may quote the record.
             remains["damaged"]["problem"] = Value::Null;

@@ -5,13 +5,11 @@ use std::path::Path;
 use restraint_durable::{Advice, Stored};
 use serde_json::{Value, json};
 
-use super::run_of;
-
 /// Each has the `command`, and says `when` to use it. `place` is the store's path or URL.
 pub(crate) fn commands(stored: &Stored, place: &str) -> Value {
-    let (id, remedies): (_, &[_]) = match run_of(stored) {
-        Err(run) => (&run.id, &[("Once you know what it did", "set-aside")]),
-        Ok(run) => match &run.exit {
+    let (id, remedies): (_, &[_]) = match stored {
+        Stored::Damaged(run) => (&run.id, &[("Once you know what it did", "set-aside")]),
+        Stored::Run(run) => match &run.exit {
             Some(exit) if run.needs_person => (&run.id, remedies(exit.advice)),
             _ => return json!([]),
         },

@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use restraint_durable::{DamagedRun, Event, Exit, Run, StepRecord, Stored, Wait};
 
-use super::run_of;
 use crate::terminal::plain;
 
 const HEADING: [&str; 7] = [
@@ -15,9 +14,9 @@ const HEADING: [&str; 7] = [
 pub(super) type Row = [String; HEADING.len()];
 
 pub(super) fn row(stored: &Stored, wait: Option<Wait>) -> Row {
-    let run = match run_of(stored) {
-        Ok(run) => run,
-        Err(DamagedRun {
+    let run = match stored {
+        Stored::Run(run) => run,
+        Stored::Damaged(DamagedRun {
             id, job, updated, ..
         }) => {
             let updated = updated.to_string();

@@ -11,7 +11,6 @@ use crate::{Advice, ExitReason, Run, RunError, StepRecord, StoreError, StoreErro
 
 /// What a store holds under an id.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Stored {
     /// A record that is whole.
     Run(Box<Run>),
