@@ -22,6 +22,7 @@ const SLOW: Shape = Shape {
 };
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn goodput_holds_under_overload() {
     for (shape, load) in [(BRIEF, 5.0), (SLOW, 2.0)] {
         for (gate, times, target) in [
@@ -41,6 +42,7 @@ async fn goodput_holds_under_overload() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn an_adaptive_limit_survives_the_loss_of_seven_slots_in_eight() {
     let shape = Shape {
         slots: 32,
@@ -68,6 +70,7 @@ async fn a_healthy_service_sheds_next_to_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn critical_work_and_reconciliation_get_through_overload() {
     // A limit that has to be found can't save what was sent before it.
     for (gate, from) in [(Gate::Fixed, 0.0), (Gate::Adaptive, 4.0)] {
@@ -94,6 +97,7 @@ async fn a_stalled_service_comes_back_soon_after_the_stall() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn a_fleet_budget_bounds_the_retries_of_many_small_clients() {
     let values = failures::fleet(None, 1000, 20, SEED).await.values;
     assert!(values[0] <= 1.1 && values[1] >= 52.0, "{values:?}");
@@ -137,6 +141,7 @@ async fn hedging_cuts_the_tail_for_few_extra_calls() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn pacing_keeps_callers_near_a_quota_that_they_were_not_told() {
     for quota in QUOTAS {
         let [goodput, throttled] =
