@@ -39,13 +39,15 @@ pub struct CallHeader {
 impl CallHeader {
     /// Reads the header. One that is absent or malformed says nothing, and so does a key whose
     /// value is unknown.
+    #[inline]
     pub fn from_headers(headers: &HeaderMap) -> Self {
         fields::joined(headers, &CALL)
             .and_then(|value| fields::dictionary(&value, Self::set))
             .unwrap_or_default()
     }
 
-    fn set(&mut self, key: &str, value: Member<'_>) {
+    #[inline]
+    fn set(&mut self, key: &[u8], value: Member<'_>) {
         let name = || {
             value
                 .text()
@@ -53,16 +55,16 @@ impl CallHeader {
                 .map(str::to_owned)
         };
         match key {
-            "timeout" => self.timeout = value.number().map(Duration::from_millis),
-            "total" if value.is_true() => self.total = Some(Duration::MAX),
-            "total" => self.total = value.number().map(Duration::from_millis),
-            "attempt" => self.attempt = value.number().and_then(|number| number.try_into().ok()),
-            "nonce" => self.nonce = value.number(),
-            "owned" => self.owned = value.is_true(),
-            "yields" => self.yields = value.is_true(),
-            "priority" => self.priority = value.word(Priority::ALL, Priority::as_str),
-            "tenant" => self.tenant = name(),
-            "id" => self.id = name(),
+            b"timeout" => self.timeout = value.number().map(Duration::from_millis),
+            b"total" if value.is_true() => self.total = Some(Duration::MAX),
+            b"total" => self.total = value.number().map(Duration::from_millis),
+            b"attempt" => self.attempt = value.number().and_then(|number| number.try_into().ok()),
+            b"nonce" => self.nonce = value.number(),
+            b"owned" => self.owned = value.is_true(),
+            b"yields" => self.yields = value.is_true(),
+            b"priority" => self.priority = value.word(Priority::ALL, Priority::as_str),
+            b"tenant" => self.tenant = name(),
+            b"id" => self.id = name(),
             _ => {}
         }
     }

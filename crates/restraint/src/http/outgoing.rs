@@ -72,6 +72,7 @@ impl<K: HasRetry> Builder<K> {
 }
 
 impl Outgoing {
+    #[inline]
     pub(crate) fn new<K: Stages, B>(request: Request<B>, engine: &Engine) -> Self
     where
         B: Body<Data = Bytes> + Send + 'static,
@@ -131,9 +132,13 @@ impl Outgoing {
     }
 
     /// The request of the attempt being dispatched.
+    #[inline]
     pub(crate) fn next<K: Stages>(&mut self, dispatch: &Dispatch<'_>) -> Request<RequestBody> {
         let mut head = if K::RETRY {
-            self.head.clone()
+            let mut head = self.head.clone();
+            // A copy has no room for another header, and the caller's own map usually has.
+            std::mem::swap(&mut head.headers, &mut self.head.headers);
+            head
         } else {
             let (mut kept, ()) = Request::new(()).into_parts();
             if K::BREAKER || K::ADMISSION {
@@ -171,7 +176,8 @@ impl Outgoing {
                 id: None,
             };
             head.headers.insert(CALL, call.to_value());
-        } else if let Some((left, stamp)) = timeout.zip(head.headers.get(CALL))
+        } else if let Some(left) = timeout
+            && let Some(stamp) = head.headers.get(CALL)
             && !CallHeader::begins_with_timeout(stamp, left)
         {
             // The request has waited here since a layer further out stamped it.

@@ -27,7 +27,11 @@ impl Paths {
         self.0.iter().any(|root| root == path)
     }
 
+    #[inline]
     pub(crate) fn contains(&self, path: &str) -> bool {
-        self.0.iter().any(|root| covers(root, path))
+        // The byte after the slash rules out most roots, and every request is tried against some.
+        let initial = |path: &str| path.as_bytes().get(1).copied();
+        let may_cover = |root: &str| root.is_empty() || initial(root) == initial(path);
+        (self.0.iter()).any(|root| may_cover(root) && covers(root, path))
     }
 }

@@ -69,6 +69,7 @@ pub(crate) fn take(head: &mut Parts) -> Option<(Report, Bytes)> {
 }
 
 /// Writes a report, and with a final one the stop signals that other retry libraries obey.
+#[inline]
 pub(crate) fn stamp(headers: &mut HeaderMap, report: Report, nonce: Option<u64>) {
     headers.insert(REPORT, report_header::to_value(report, nonce));
     if report.is_final() {

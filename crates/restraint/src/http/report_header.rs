@@ -22,6 +22,7 @@ pub(crate) struct ReportHeader {
 }
 
 impl ReportHeader {
+    #[inline]
     pub(crate) fn from_headers(headers: &HeaderMap) -> Option<Self> {
         let value = fields::joined(headers, &REPORT)?;
         if *value == *FIRST_TRY.as_bytes() {
@@ -34,18 +35,19 @@ impl ReportHeader {
         fields::dictionary(&value, Self::set)
     }
 
-    fn set(&mut self, key: &str, value: Member<'_>) {
+    #[inline]
+    fn set(&mut self, key: &[u8], value: Member<'_>) {
         match key {
-            "attempts" => {
+            b"attempts" => {
                 self.attempts = value
                     .number()
                     .map_or(0, |number| number.try_into().unwrap_or(u32::MAX))
             }
-            "stop" => self.stop = value.word(Stop::ALL, Stop::as_str),
-            "class" => self.class = value.word(Class::ALL, Class::as_str),
-            "effect" => self.effect = value.word(Effect::ALL, Effect::as_str),
-            "nonce" => self.nonce = value.number(),
-            "final" => self.is_final = value.is_true(),
+            b"stop" => self.stop = value.word(Stop::ALL, Stop::as_str),
+            b"class" => self.class = value.word(Class::ALL, Class::as_str),
+            b"effect" => self.effect = value.word(Effect::ALL, Effect::as_str),
+            b"nonce" => self.nonce = value.number(),
+            b"final" => self.is_final = value.is_true(),
             _ => {}
         }
     }
@@ -104,10 +106,16 @@ impl ReportHeader {
 /// Writes the value of [`REPORT`] for the caller whose attempt carried `nonce`.
 ///
 /// The server layer does this for you. It is public for proxies that refuse a request before that.
+#[inline]
 pub fn to_value(report: Report, nonce: Option<u64>) -> HeaderValue {
     if report == Report::success(1) {
-        return HeaderValue::from_static(FIRST_TRY);
+        const { HeaderValue::from_static(FIRST_TRY) }
+    } else {
+        write(report, nonce)
     }
+}
+
+fn write(report: Report, nonce: Option<u64>) -> HeaderValue {
     let mut field = Writer::new();
     field.number("attempts", report.attempts().into());
     if let Some((stop, class)) = report.stop().zip(report.class()) {
