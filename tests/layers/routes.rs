@@ -262,6 +262,91 @@ async fn a_route_made_from_the_layer_around_it_takes_one_permit_and_is_counted_o
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_routes_own_deadline_beats_a_route_deadline_that_it_only_inherited() {
+    let base = server()
+        .deadline(secs(2))
+        .route_deadline("/export", secs(30))
+        .route_deadline("/feed", None)
+        .build()
+        .unwrap();
+    let hasty = || base.to_builder().deadline(secs(1));
+    for (route, path, expected) in [
+        (hasty(), "/export", "1s"),
+        (hasty(), "/feed", "1s"),
+        (hasty().route_deadline("/export", secs(5)), "/export", "5s"),
+        (base.to_builder().deadline(secs(60)), "/export", "30s"),
+        (base.to_builder().limit(1), "/export", "30s"),
+        (base.to_builder().limit(1), "/feed", "-"),
+    ] {
+        let app = describing(route).layer(base.clone());
+        let seen = text(visit(&app, path, &[])).await;
+        assert_eq!(seen, format!("{expected} normal -"), "{path}");
+    }
+    let alone = describing(hasty());
+    assert_eq!(text(visit(&alone, "/export", &[])).await, "30s normal -");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_that_two_layers_share_runs_once_and_its_choices_stand() {
+    let runs = Counter::default();
+    let counted = runs.clone();
+    let base = server()
+        .trusted(true)
+        .route_priority("/minor", Priority::Sheddable)
+        .request_context(move |_, context| {
+            counted.hit();
+            context.with_tenant("gold").with_priority(Priority::Normal)
+        })
+        .build()
+        .unwrap();
+    let app = describing(base.to_builder().limit(1)).layer(base.clone());
+    let claims = [("restraint-call", r#"priority=critical, tenant="other""#)];
+    assert_eq!(text(visit(&app, "/", &claims)).await, "- normal gold");
+    assert_eq!(text(visit(&app, "/minor", &[])).await, "- normal gold");
+    assert_eq!(runs.get(), 2);
+
+    let own = (base.to_builder())
+        .request_context(|_, context| context.with_priority(Priority::Sheddable));
+    let app = describing(own).layer(base);
+    assert_eq!(text(visit(&app, "/", &[])).await, "- sheddable gold");
+    assert_eq!(runs.get(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_outermost_hook_shapes_a_routes_refusals() {
+    fn signed(
+        layer: restraint::Builder<ServerLayer>,
+        name: &'static str,
+    ) -> restraint::Builder<ServerLayer> {
+        layer.shape_refusal(move |_, response| {
+            let name = http::HeaderValue::from_static(name);
+            response.headers_mut().append("shaped-by", name);
+        })
+    }
+
+    let plain = server().build().unwrap();
+    let shaping = signed(server(), "server").build().unwrap();
+    for (base, route, expected) in [
+        (&shaping, signed(shaping.to_builder(), "route"), "server"),
+        (&shaping, signed(server(), "route"), "server"),
+        (&shaping, shaping.to_builder(), "server"),
+        (&plain, signed(plain.to_builder(), "route"), "route"),
+    ] {
+        let (stock, _) = scripted(Form::Fused, Policy::default());
+        let app = Router::new()
+            .route("/hang", get(pending::<()>))
+            .route("/call", get(async move || stock.call(FAIL).await.map(drop)))
+            .layer(route.deadline(secs(10)).build().unwrap())
+            .layer(base.clone());
+        for path in ["/hang", "/call"] {
+            let response = visit(&app, path, &[]).await;
+            let names = Vec::from_iter(response.headers().get_all("shaped-by"));
+            assert_eq!(names, [expected], "{path}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_route_may_enforce_the_limit_that_its_server_only_observes() {
     let base = server()
         .limit(2)

@@ -21,6 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use ext::{CallExt, Fallback, Reported};
+#[cfg(feature = "http")]
+pub(crate) use node::Served;
 pub(crate) use node::{Cancelled, Node};
 pub(crate) use reports::InnerReports;
 use restraint_core::Moment;
@@ -220,7 +222,7 @@ impl Context {
     /// The tenant.
     #[inline]
     pub fn tenant(&self) -> Option<&str> {
-        self.nodes().find_map(|node| node.tenant.as_deref())
+        self.find(|node| node.tenant.as_deref())
     }
 
     /// Whether a caller above owns retries.
@@ -271,6 +273,7 @@ impl Context {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn extend(mut self, node: Node) -> Self {
         self.node = Some(Arc::new(Node {
             parent: self.node.take(),
@@ -279,9 +282,15 @@ impl Context {
         self
     }
 
+    /// The retries that are left to the request's calls.
+    #[inline]
+    pub(crate) fn allowance(&self) -> Option<&Bucket> {
+        self.find(|node| node.allowance.as_ref())
+    }
+
     pub(crate) fn payer(&self) -> Payer<'_> {
         Payer {
-            request: self.nodes().find_map(|node| node.allowance.as_ref()),
+            request: self.allowance(),
             tenant: self.tenant(),
             purpose: if self.flags.reconciling {
                 Purpose::Reconciliation

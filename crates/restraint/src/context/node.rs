@@ -1,6 +1,5 @@
 //! The parts of a context that its clones share, as a list that grows at the front.
 
-use std::any::Any;
 use std::fmt::Debug;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
@@ -32,9 +31,24 @@ pub(crate) struct Node {
     pub(crate) work: Option<Mutex<Weak<Work>>>,
     /// Set by a server: whether it only forwards its requests.
     pub(crate) relay: Option<bool>,
-    /// Set by a server: its engine, for a route's layer inside it to recognise.
-    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "servers need HTTP"))]
-    pub(crate) server: Option<Arc<dyn Any + Send + Sync>>,
+    /// Set by a server, for a route's layer inside it.
+    #[cfg(feature = "http")]
+    pub(crate) server: Option<Served>,
+}
+
+/// A server layer that a request has passed, and what it made of the request.
+#[cfg(feature = "http")]
+#[derive(Debug)]
+pub(crate) struct Served {
+    pub(crate) engine: Arc<dyn std::any::Any + Send + Sync>,
+    /// The id of the `request_context` that it has.
+    pub(crate) hook: Option<std::num::NonZeroU64>,
+    /// The id of the `route_deadline` that fits.
+    pub(crate) route_deadline: Option<std::num::NonZeroU64>,
+    /// What the caller or the route asks for.
+    pub(crate) priority: Option<crate::Priority>,
+    /// Whether it has a `shape_refusal`.
+    pub(crate) shapes_refusals: bool,
 }
 
 /// Keeps tokio-util out of everything but one impl.
@@ -68,8 +82,24 @@ impl Context {
         })
     }
 
+    /// What `pick` finds in the nearest node that has it. Few contexts have a second list, and
+    /// the rest are spared the bookkeeping for one.
+    #[inline]
+    pub(super) fn find<'a, T>(&'a self, pick: impl Fn(&'a Node) -> Option<T>) -> Option<T> {
+        let mut node = self.node.as_deref()?;
+        while node.surrounding.is_none() {
+            if let Some(found) = pick(node) {
+                return Some(found);
+            }
+            node = node.parent.as_deref()?;
+        }
+        std::hint::cold_path();
+        self.nodes().find_map(pick)
+    }
+
+    #[inline]
     pub(crate) fn mailbox(&self) -> Option<&Mutex<InnerReports>> {
-        self.nodes().find_map(|node| node.mailbox.as_ref())
+        self.find(|node| node.mailbox.as_ref())
     }
 
     /// It searches only the context's own list, which takes no call, since the fast path asks.
@@ -84,14 +114,14 @@ impl Context {
 
     /// Whether the nearest server only forwards its requests.
     pub(crate) fn is_relay(&self) -> bool {
-        self.nodes().find_map(|node| node.relay).unwrap_or(false)
+        self.find(|node| node.relay).unwrap_or(false)
     }
 
-    /// The engines of the servers that the request has passed.
+    /// The servers that the request has passed, the nearest first, each with its engine.
     #[cfg(feature = "http")]
-    pub(crate) fn servers<E: Any>(&self) -> impl Iterator<Item = &E> {
-        self.nodes()
-            .filter_map(|node| node.server.as_deref()?.downcast_ref())
+    pub(crate) fn servers<E: 'static>(&self) -> impl Iterator<Item = (&E, &Served)> {
+        let servers = self.nodes().filter_map(|node| node.server.as_ref());
+        servers.filter_map(|served| Some((served.engine.downcast_ref()?, served)))
     }
 
     /// Leaves reports for the request that this context came from, and says whether there is one.

@@ -52,8 +52,9 @@ impl Context {
 
     /// The nearest server's request's work, if any of it keeps the permit.
     #[cfg(feature = "http")]
+    #[inline]
     pub(crate) fn unfinished_work(&self) -> Option<Arc<Work>> {
-        lock(self.nodes().find_map(|node| node.work.as_ref())?).upgrade()
+        lock(self.find(|node| node.work.as_ref())?).upgrade()
     }
 }
 

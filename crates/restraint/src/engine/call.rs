@@ -122,11 +122,11 @@ where
     #[inline(always)]
     fn start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
         let this = self.as_mut().project();
-        if K::SERVER {
-            this.exchange.arrive(this.engine);
-        }
-        let offered = nesting::take_start();
+        let offered = nesting::take_start().filter(|_| !K::SERVER);
         let started = offered.unwrap_or_else(clock::now);
+        if K::SERVER {
+            this.exchange.arrive(this.engine, started);
+        }
         this.state
             .start(FastPath::new::<K, X>(this.exchange, started));
         if let State::Fast(fast) = &mut **this.state {

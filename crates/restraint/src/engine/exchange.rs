@@ -70,7 +70,7 @@ pub(crate) trait Exchange: HasKind {
     const TIMEOUT_COVERS_BODY: bool = false;
 
     /// Runs at a server's first poll, before anything else is asked.
-    fn arrive(&mut self, _engine: &Arc<Engine>) {}
+    fn arrive(&mut self, _engine: &Arc<Engine>, _now: Moment) {}
 
     /// What stands in for the policy's deadline, if the request's route has its own.
     fn route_deadline(&self) -> Option<Option<Duration>> {

@@ -76,8 +76,6 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use restraint_core::kind::Kinds;
 use restraint_core::{Latency, Moment};
-#[cfg(feature = "http")]
-pub(crate) use stage::SparePermit;
 use stage::{AdmissionStage, BreakerStage, BudgetStage, DeadlineStage, PacingStage, RetryStage};
 pub(crate) use stage::{
     HasAdmission, HasBreaker, HasBudget, HasDeadline, HasRetry, Judges, Stages,

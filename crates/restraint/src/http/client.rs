@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::header::UPGRADE;
-use http::{Method, Request, Response};
+use http::{HeaderName, Method, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use restraint_core::breaker::Claim;
@@ -23,7 +23,7 @@ use super::llm::{self, ModelCall, Screen};
 use super::outgoing::Outgoing;
 use super::report_header::ReportHeader;
 use super::transport::{self, Redirected};
-use super::{RequestBody, ResponseBody, span, status};
+use super::{RequestBody, ResponseBody, fields, span, status};
 use crate::context::nesting;
 use crate::engine::{
     BodyGuard, Call, Dispatch, Engine, Exchange, HasKind, Live, Progress, Semantics, Stages,
@@ -36,6 +36,8 @@ use crate::{
     BoxError, BudgetLimit, CallOptions, Dependency, Effect, Error, KeptPermit, Policy, Report,
     Verdict,
 };
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Applies the layer or stack `K` to services that send HTTP requests.
 #[derive(Clone, Debug)]
@@ -127,7 +129,7 @@ impl Dependency {
     pub fn take_extra_permit(&self) -> KeptPermit {
         let engine = self.engine.current();
         let admission = engine.admission.as_ref();
-        KeptPermit::holding(admission.map(|admission| admission.spare(&engine).take()))
+        KeptPermit::holding(admission.map(|admission| admission.spare(&engine)))
     }
 }
 
@@ -167,7 +169,7 @@ impl<S, K> Client<S, K> {
             && request
                 .head
                 .headers
-                .get("idempotency-key")
+                .get(IDEMPOTENCY_KEY)
                 .is_some_and(|key| !key.is_empty());
         let exchange = HttpExchange {
             service: self.inner.clone(),
@@ -331,7 +333,7 @@ where
                         | Method::DELETE
                 ),
             streaming: false,
-            upgrading: head.method == Method::CONNECT || head.headers.contains_key(UPGRADE),
+            upgrading: head.method == Method::CONNECT || fields::has(&head.headers, &UPGRADE),
         }
     }
 

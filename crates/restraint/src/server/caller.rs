@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use http::{HeaderMap, HeaderValue, Response};
+use http::{HeaderMap, HeaderValue, Request, Response};
 
-use super::ServerRefusal;
 use super::settings::Settings;
+use super::{ServerRefusal, outer};
 use crate::http::body::Reply;
-use crate::http::{REPORT, ResponseBody, problem};
+use crate::http::{CallHeader, REPORT, ResponseBody, problem};
 use crate::{Context, Error, Report, Stop};
 
 /// Whom the report is for.
@@ -30,6 +30,29 @@ pub(super) enum Protocol {
 }
 
 impl Protocol {
+    #[cfg_attr(
+        not(feature = "grpc"),
+        expect(unused_variables, reason = "there is only one")
+    )]
+    #[inline]
+    pub(super) fn of<B>(request: &Request<B>) -> Self {
+        #[cfg(feature = "grpc")]
+        if request.method() == http::Method::POST && crate::grpc::is_grpc(request.headers()) {
+            return Self::Grpc;
+        }
+        Self::Http
+    }
+
+    /// What the caller says in our header and in the protocol's own.
+    #[inline]
+    pub(super) fn read_call(self, headers: &HeaderMap) -> CallHeader {
+        match self {
+            Self::Http => CallHeader::from_headers(headers),
+            #[cfg(feature = "grpc")]
+            Self::Grpc => super::grpc::read(headers),
+        }
+    }
+
     pub(super) fn response_for<B>(self, error: &Error) -> Response<ResponseBody<B>> {
         match self {
             Self::Http => error.to_response(),
@@ -40,6 +63,13 @@ impl Protocol {
 }
 
 impl Caller {
+    /// The context that the server layers around this one gave the request.
+    #[inline]
+    pub(super) fn outer_context(&self) -> Option<&Context> {
+        // A relay's parent is another request, which its application is serving.
+        self.parent.as_ref().filter(|_| !self.settings.relay)
+    }
+
     /// Writes this hop's report over any that a handler relayed.
     #[inline]
     pub(super) fn annotate<B>(&self, reply: &mut Reply<B>, report: Report) {
@@ -52,10 +82,12 @@ impl Caller {
         self.finish(&mut reply.head.headers, report);
     }
 
-    /// Lets the user's hook edit a response that was made from an error.
+    /// Lets the user's hook edit a response that was made from an error. It is left to a hook further
+    /// out if there is one, since only that sees every refusal.
     #[inline]
     fn shape<B>(&self, reply: &mut Reply<B>) {
         if let Some(hook) = &self.settings.shape_refusal
+            && !self.outer_context().is_some_and(outer::shapes_refusals)
             && let Some((report, body)) = problem::take(&mut reply.head)
         {
             let mut response = Response::from_parts(reply.head.clone(), body);

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
@@ -19,9 +20,7 @@ use tower_service::Service;
 use super::caller::Protocol;
 use super::inbound::Inbound;
 use crate::context::{ambient, nesting};
-use crate::engine::{
-    BodyGuard, Covered, Dispatch, Engine, Exchange, HasKind, Semantics, SparePermit,
-};
+use crate::engine::{BodyGuard, Covered, Dispatch, Engine, Exchange, HasKind, Semantics};
 use crate::error::{find, invites_resend};
 use crate::http::body::Reply;
 use crate::http::status;
@@ -32,7 +31,7 @@ pub(super) type HandlerResult<B, E> = Result<Reply<B>, E>;
 
 pub(super) struct ServerExchange<S, In, E> {
     service: S,
-    request: Option<Request<In>>,
+    request: Option<(Parts, In)>,
     pub(super) inbound: Inbound,
     /// An error from `poll_ready`, which is returned as the service's answer.
     readiness_error: Option<E>,
@@ -42,7 +41,7 @@ impl<S, In, E> ServerExchange<S, In, E> {
     pub(super) fn new(service: S, request: Request<In>, inbound: Inbound) -> Self {
         Self {
             service,
-            request: Some(request),
+            request: Some(request.into_parts()),
             inbound,
             readiness_error: None,
         }
@@ -74,12 +73,10 @@ where
     type Error = Infallible;
     type Future = HandlerFuture<S::Future, E>;
 
-    fn arrive(&mut self, engine: &Arc<Engine>) {
-        self.request = self.request.take().map(|request| {
-            let (head, body) = request.into_parts();
-            self.inbound.arrive(&head, engine);
-            Request::from_parts(head, body)
-        });
+    fn arrive(&mut self, engine: &Arc<Engine>, now: Moment) {
+        if let Some((head, _)) = &self.request {
+            self.inbound.arrive(head, engine, now);
+        }
     }
 
     fn route_deadline(&self) -> Option<Option<Duration>> {
@@ -111,24 +108,23 @@ where
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn send(&mut self, dispatch: &Dispatch<'_>) -> Self::Future {
-        let request = self
-            .request
-            .take()
-            .filter(|_| self.readiness_error.is_none());
-        let future = request.map(|mut request| {
-            request.extensions_mut().insert(ambient::share());
-            self.service.call(request)
-        });
+        let future = match &mut self.request {
+            Some((head, _)) if self.readiness_error.is_none() => {
+                head.extensions.insert(ambient::share());
+                let request = self.request.take();
+                request.map(|(head, body)| self.service.call(Request::from_parts(head, body)))
+            }
+            _ => None,
+        };
         // A handler is not a layer, whatever it calls first.
         nesting::forget_layer_called();
-        let admission = dispatch.engine.admission.as_ref();
-        let admission = admission.filter(|_| !self.inbound.covered.permit);
+        let has_permit = dispatch.engine.admission.is_some() && !self.inbound.covered.permit;
         HandlerFuture {
             future,
             _permit_for_work: PermitForWork {
-                permit: admission
-                    .map(|admission| (admission.spare(dispatch.engine), dispatch.context.clone())),
+                context: has_permit.then(|| dispatch.context.clone()),
             },
             readiness_error: self.readiness_error.take(),
             protocol: self.inbound.caller.protocol,
@@ -199,15 +195,19 @@ where
 /// Goes with the handler, just before the request's permit is given back. If work that the handler
 /// began keeps the permit, this leaves it one in its place.
 struct PermitForWork {
-    permit: Option<(SparePermit, crate::Context)>,
+    /// Present if the request has a permit from this layer, which is the nearest server in it.
+    context: Option<crate::Context>,
 }
 
 impl Drop for PermitForWork {
+    #[inline]
     fn drop(&mut self) {
-        if let Some((spare, context)) = self.permit.take()
+        if let Some(context) = &self.context
             && let Some(work) = context.unfinished_work()
+            && let Some((engine, _)) = context.servers::<Engine>().next()
+            && let Some(admission) = &engine.admission
         {
-            *lock(&work.permit) = Some(Box::new(spare.take()));
+            *lock(&work.permit) = Some(Box::new(admission.spare(engine)));
         }
     }
 }
@@ -231,7 +231,7 @@ where
 {
     type Output = Result<HandlerResult<B, E>, Infallible>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let result = match this.readiness_error.take() {

@@ -17,7 +17,8 @@ use crate::http::{CallHeader, REPORT, report_header, transport};
 use crate::{BoxError, Class, Effect, Error, Report, Stop};
 
 /// Adds gRPC's own headers to what the caller said in ours.
-pub(super) fn read(headers: &HeaderMap, call: &mut CallHeader) {
+pub(super) fn read(headers: &HeaderMap) -> CallHeader {
+    let mut call = CallHeader::from_headers(headers);
     call.timeout = call.timeout.into_iter().chain(timeout::read(headers)).min();
     let previous = headers
         .get(PREVIOUS_ATTEMPTS)
@@ -29,6 +30,7 @@ pub(super) fn read(headers: &HeaderMap, call: &mut CallHeader) {
         call.attempt = Some(previous.saturating_add(1).try_into().unwrap_or(u32::MAX));
         (call.owned, call.yields) = (true, false);
     }
+    call
 }
 
 /// Judges a reply whose status is already there.

@@ -8,24 +8,24 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Request, Version};
 use restraint_core::breaker::Claim;
 use restraint_core::budget::Bucket;
-use restraint_core::less_margin;
+use restraint_core::{Moment, less_margin};
 
 use super::caller::{Caller, Protocol};
+use super::outer::OuterLayers;
 use super::settings::Settings;
 use super::target::Target;
 use super::{lateness, routes};
-use crate::context::{InnerReports, Node, Owner, SetBy, ambient};
+use crate::context::{InnerReports, Node, Owner, Served, SetBy, ambient};
 use crate::engine::{Covered, Engine};
-use crate::http::fields::digits;
+use crate::http::fields::{self, digits};
 use crate::http::{CallHeader, claim};
 use crate::policy::Mode;
-use crate::{CallOptions, Context, Policy, Priority, clock};
+use crate::{CallOptions, Context, Policy, Priority};
 
 const ENVOY_TIMEOUT: http::HeaderName =
     http::HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
 
 pub(super) struct Inbound {
-    call: CallHeader,
     pub(super) context: Option<Context>,
     pub(super) options: Option<Box<CallOptions>>,
     pub(super) target: Target,
@@ -40,6 +40,7 @@ pub(super) struct Inbound {
 
 impl Inbound {
     /// The rest is filled in when the request [arrives](Self::arrive).
+    #[inline]
     pub(super) fn read<B>(
         request: &mut Request<B>,
         policy: &Policy,
@@ -52,8 +53,7 @@ impl Inbound {
         {
             request.extensions_mut().insert(Claim::HealthCheck);
         }
-        let mut call = CallHeader::from_headers(request.headers());
-        let protocol = read_protocol(request, &mut call);
+        let protocol = Protocol::of(request);
         Self {
             context: None,
             options: None,
@@ -62,37 +62,48 @@ impl Inbound {
             covered: Covered::default(),
             is_shed: false,
             streaming: false,
-            // curl offers h2c with every cleartext request, and hyper never takes it up.
-            upgrading: request.method() == Method::CONNECT
-                || request
-                    .headers()
-                    .get(UPGRADE)
-                    .is_some_and(|protocol| protocol != "h2c"),
+            upgrading: false,
             caller: Caller {
                 protocol,
-                nonce: call.nonce,
+                nonce: None,
                 parent,
                 gets_report: policy.restraint_headers,
                 settings: Arc::clone(settings),
             },
-            call,
         }
     }
 
     /// Works out the request's context. That waits for the first poll, because a scope around
     /// the layer's future is not there yet when the layer is called.
-    pub(super) fn arrive(&mut self, head: &Parts, engine: &Arc<Engine>) {
+    pub(super) fn arrive(&mut self, head: &Parts, engine: &Arc<Engine>, now: Moment) {
         let policy = &engine.policy;
-        self.note_outer_layers(engine);
-        let mut context = self.inherit(head, policy);
-        let max_wait = self.limit_to_callers_time(head, &mut context);
+        let mut call = self.caller.protocol.read_call(&head.headers);
+        self.caller.nonce = call.nonce;
+        // curl offers h2c with every cleartext request, and hyper never takes it up.
+        self.upgrading = head.method == Method::CONNECT
+            || fields::first(&head.headers, &UPGRADE).is_some_and(|protocol| protocol != "h2c");
         let settings = &*self.caller.settings;
-        let mut tenant = self.call.tenant.take();
-        if let Some(hook) = &settings.request_context {
+        let outer = OuterLayers {
+            context: self.caller.outer_context(),
+            engine,
+        };
+        self.covered = outer.covered();
+
+        let callers_priority = call.priority.filter(|_| policy.trusted);
+        let priority = callers_priority.or_else(|| settings.priorities.find(head));
+        call.priority = priority.filter(|priority| !outer.weighed_priority(*priority));
+        if !policy.trusted || outer.weighed_tenant() {
+            call.tenant = None;
+        }
+        let mut context = self.inherit(&mut call);
+        let max_wait = self.limit_to_callers_time(head, &call, &mut context, now);
+        let mut tenant = call.tenant.take();
+        let hook = settings.request_context.as_ref();
+        if let Some(hook) = hook.filter(|hook| !outer.ran_hook(hook.id)) {
             if let Some(tenant) = tenant.take() {
                 context = context.with_tenant(tenant);
             }
-            context = hook(head, context);
+            context = (hook.value)(head, context);
         }
 
         let mut paths = routes::paths(head);
@@ -109,24 +120,26 @@ impl Inbound {
         } else {
             SetBy::Server
         };
-        if self.call.owned {
-            let owner = if self.call.yields {
+        if call.owned {
+            let owner = if call.yields {
                 Owner::AboveWithReplica
             } else {
                 Owner::Above
             };
             flags.owner = flags.owner.max(owner);
         }
-        flags.retry |= self.call.attempt > Some(1);
+        flags.retry |= call.attempt > Some(1);
 
-        self.route_deadline = settings.deadlines.find(head);
+        let of_route = settings.deadlines.find(head);
+        self.route_deadline =
+            (of_route.filter(|route| !outer.is_overruled(route.id))).map(|route| route.value);
         let own_deadline = self.route_deadline.unwrap_or(policy.deadline);
         self.is_shed =
-            !self.covered.permit && lateness::should_shed(engine, &mut context, own_deadline);
+            !self.covered.permit && lateness::should_shed(engine, &mut context, own_deadline, now);
         let options = head.extensions.get::<CallOptions>().cloned().map(Box::new);
         self.options = options.or_else(|| engine.classifiers.request(head));
 
-        let needs_allowance = policy.mode == Mode::Enforce && context.payer().request.is_none();
+        let needs_allowance = policy.mode == Mode::Enforce && context.allowance().is_none();
         self.context = Some(
             context.extend(Node {
                 tenant,
@@ -139,28 +152,22 @@ impl Inbound {
                 // The layer that holds the permit is the one to keep it.
                 work: (!self.covered.permit).then(Mutex::default),
                 relay: Some(settings.relay),
-                server: Some(Arc::clone(engine) as _),
+                server: Some(Served {
+                    engine: Arc::clone(engine) as _,
+                    hook: hook.map(|hook| hook.id),
+                    route_deadline: of_route.map(|route| route.id),
+                    priority,
+                    shapes_refusals: settings.shape_refusal.is_some(),
+                }),
                 ..Node::default()
             }),
         );
     }
 
-    fn note_outer_layers(&mut self, engine: &Engine) {
-        let caller = &self.caller;
-        // A relay's parent is another request, which its application is serving.
-        if let Some(parent) = caller.parent.as_ref().filter(|_| !caller.settings.relay) {
-            for outer in parent.servers().map(|outer| engine.covered_by(outer)) {
-                self.covered.permit |= outer.permit;
-                self.covered.count |= outer.count;
-                self.covered.give_up |= outer.give_up;
-            }
-        }
-    }
-
     /// The context that the request has from this process, with its priority. The caller's tenant
     /// is left in `call` if it is the one to use.
-    fn inherit(&mut self, head: &Parts, policy: &Policy) -> Context {
-        let (call, parent) = (&mut self.call, self.caller.parent.clone());
+    fn inherit(&self, call: &mut CallHeader) -> Context {
+        let parent = self.caller.parent.clone();
         // A client in this process says in its header what the server may know.
         let is_surrounded = ambient::is_scope() || (parent.is_none() && call.attempt.is_none());
         let around = is_surrounded.then(ambient::inherit).unwrap_or_default();
@@ -170,10 +177,9 @@ impl Inbound {
         let priority = chosen()
             .map(Context::priority)
             .find(|priority| *priority != Priority::Normal)
-            .or(call.priority.filter(|_| policy.trusted))
-            .or_else(|| self.caller.settings.priorities.find(head));
+            .or(call.priority);
         call.tenant
-            .take_if(|_| !policy.trusted || chosen().any(|it| it.tenant().is_some()));
+            .take_if(|_| chosen().any(|it| it.tenant().is_some()));
         let mut context = match parent {
             Some(parent) if around.node.is_none() => parent.until(around.deadline),
             Some(parent) => around.with_priority(parent.priority()).within(parent),
@@ -185,17 +191,21 @@ impl Inbound {
 
     /// Shortens the deadline to the caller's. Returns how long the caller waits after its upload,
     /// if that is all that is known.
-    fn limit_to_callers_time(&self, head: &Parts, context: &mut Context) -> Option<Duration> {
+    fn limit_to_callers_time(
+        &self,
+        head: &Parts,
+        call: &CallHeader,
+        context: &mut Context,
+        now: Moment,
+    ) -> Option<Duration> {
         let envoy = envoy_timeout(&head.headers).map(less_margin);
         // Envoy's clock starts when the upload ends, which only a call that relays it can see.
         let max_wait = envoy.filter(|_| has_body(head));
         if let Some(timeout) = envoy.filter(|_| max_wait.is_none()) {
-            *context = std::mem::take(context).with_timeout(timeout);
+            *context = std::mem::take(context).until(now + timeout);
         }
-        if let Some(timeout) = self.call.timeout {
-            let now = clock::now();
-            let total = self
-                .call
+        if let Some(timeout) = call.timeout {
+            let total = call
                 .total
                 .filter(|_| self.caller.protocol == Protocol::Http);
             *context = std::mem::take(context).until(now + less_margin(total.unwrap_or(timeout)));
@@ -205,24 +215,9 @@ impl Inbound {
     }
 }
 
-/// Also adds what the protocol's own headers say to `call`.
-#[cfg_attr(
-    not(feature = "grpc"),
-    expect(unused_variables, reason = "there is only one")
-)]
-#[inline]
-fn read_protocol<B>(request: &Request<B>, call: &mut CallHeader) -> Protocol {
-    #[cfg(feature = "grpc")]
-    if request.method() == Method::POST && crate::grpc::is_grpc(request.headers()) {
-        super::grpc::read(request.headers(), call);
-        return Protocol::Grpc;
-    }
-    Protocol::Http
-}
-
 /// Envoy writes 0 for no limit.
 fn envoy_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let millis = digits(headers.get(ENVOY_TIMEOUT)?.as_bytes())?;
+    let millis = digits(fields::first(headers, &ENVOY_TIMEOUT)?.as_bytes())?;
     (millis > 0).then(|| Duration::from_millis(millis))
 }
 

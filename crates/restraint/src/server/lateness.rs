@@ -37,7 +37,12 @@ thread_local! {
 
 /// Says whether a request has waited in the runtime for too long. If not, it takes the wait off
 /// the deadline that the request came with. `own` is the server's deadline for it.
-pub(super) fn should_shed(engine: &Engine, context: &mut Context, own: Option<Duration>) -> bool {
+pub(super) fn should_shed(
+    engine: &Engine,
+    context: &mut Context,
+    own: Option<Duration>,
+    now: Moment,
+) -> bool {
     let Some(busy) = engine
         .admission
         .as_ref()
@@ -50,7 +55,6 @@ pub(super) fn should_shed(engine: &Engine, context: &mut Context, own: Option<Du
     if !has_deadline || context.priority() == Priority::Critical {
         return false;
     }
-    let now = clock::now();
     let patience = context
         .deadline
         .since(now)

@@ -8,7 +8,7 @@ use http::Response;
 use http::request::Parts;
 
 use super::ServerRefusal;
-use super::settings::Settings;
+use super::settings::{Settings, Tagged};
 use crate::engine::{HasAdmission, HasDeadline, Live, Stages};
 use crate::http::paths::Paths;
 use crate::policy::InvalidPolicy;
@@ -57,7 +57,9 @@ impl ServerLayer {
     /// while their settings stay the same.
     ///
     /// The result may guard a route inside this layer. A request that passes both takes one permit
-    /// from a limit that they share, and is counted once.
+    /// from a limit that they share, is counted once, and goes through a
+    /// [`request_context`](Builder::request_context) that they share once. A `deadline` that differs
+    /// from this layer's also applies where this layer has a `route_deadline`.
     pub fn to_builder(&self) -> Builder<Self> {
         Builder::continuing(&self.engine, Settings::clone(&self.settings))
     }
@@ -111,7 +113,7 @@ impl Builder<ServerLayer> {
         mut self,
         hook: impl Fn(&Parts, Context) -> Context + Send + Sync + 'static,
     ) -> Self {
-        self.extra.request_context = Some(Arc::new(hook));
+        self.extra.request_context = Some(Tagged::new(Arc::new(hook)));
         self
     }
 
@@ -123,7 +125,7 @@ impl Builder<ServerLayer> {
     pub fn route_deadline(mut self, pattern: &str, deadline: impl Into<Option<Duration>>) -> Self {
         let inserted = match deadline.into() {
             Some(Duration::ZERO) => Err("needs a deadline that is longer than zero".into()),
-            deadline => self.extra.deadlines.insert(pattern, deadline),
+            deadline => self.extra.deadlines.insert(pattern, Tagged::new(deadline)),
         };
         self.checking("route_deadline", pattern, inserted)
     }
@@ -147,7 +149,8 @@ impl Builder<ServerLayer> {
     /// Lets `hook` edit each response that restraint makes: for a request that is shed or runs out
     /// of time, and for an [`Error`](crate::Error) that a handler returns. gRPC keeps its statuses.
     ///
-    /// It is handed the usual response, whose `Retry-After` stays unless it is removed.
+    /// It is handed the usual response, whose `Retry-After` stays unless it is removed. Where layers
+    /// are nested, only the outermost hook runs.
     ///
     /// ```
     /// use restraint::{ServerLayer, Stop};

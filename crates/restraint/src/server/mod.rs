@@ -7,6 +7,7 @@ mod grpc;
 mod inbound;
 mod lateness;
 mod layer;
+mod outer;
 mod refusal;
 mod routes;
 mod service;

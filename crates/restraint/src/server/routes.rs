@@ -39,6 +39,14 @@ impl<T: Copy> Routes<T> {
     /// The value of the most exact pattern that fits one of the request's [`paths`].
     #[inline]
     pub(super) fn find(&self, head: &Parts) -> Option<T> {
+        match self.routers {
+            [None, None] => None,
+            _ => self.search(head),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, head: &Parts) -> Option<T> {
         let found = self.routers.iter().flatten().flat_map(|router| {
             let paths = paths(head).filter(|path| !climbs(path));
             paths.filter_map(|path| router.at(path).ok())

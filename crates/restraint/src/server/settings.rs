@@ -1,4 +1,6 @@
+use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,9 +21,9 @@ type RefusalHook = dyn Fn(&ServerRefusal<'_>, &mut Response<Bytes>) + Send + Syn
 pub struct Settings {
     pub(super) streaming: Paths,
     pub(super) critical: Paths,
-    pub(super) deadlines: Routes<Option<Duration>>,
+    pub(super) deadlines: Routes<Tagged<Option<Duration>>>,
     pub(super) priorities: Routes<Priority>,
-    pub(super) request_context: Option<Arc<ContextHook>>,
+    pub(super) request_context: Option<Tagged<Arc<ContextHook>>>,
     pub(super) shape_refusal: Option<Arc<RefusalHook>>,
     pub(super) retry_allowance: Option<u32>,
     pub(super) envoy: bool,
@@ -47,5 +49,20 @@ impl Default for Settings {
 impl std::fmt::Debug for Settings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Settings").finish_non_exhaustive()
+    }
+}
+
+/// A setting with an id that its copies keep, so that a layer knows one that it shares with another.
+#[derive(Clone, Copy)]
+pub(super) struct Tagged<T> {
+    pub(super) id: NonZeroU64,
+    pub(super) value: T,
+}
+
+impl<T> Tagged<T> {
+    pub(super) fn new(value: T) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let id = NonZeroU64::MIN.saturating_add(COUNT.fetch_add(1, Relaxed));
+        Self { id, value }
     }
 }

@@ -52,31 +52,17 @@ impl Drop for Permit {
     }
 }
 
-/// Counts against the limit from when it is [taken](Self::take) until it is dropped.
+/// Counts against the limit until it is dropped.
 #[cfg(feature = "http")]
 #[derive(Debug)]
 pub(crate) struct SparePermit {
     admission: Arc<Admission>,
     telemetry: Arc<crate::telemetry::Telemetry>,
-    is_taken: bool,
-}
-
-#[cfg(feature = "http")]
-impl SparePermit {
-    pub(crate) fn take(mut self) -> Self {
-        self.admission.occupy();
-        self.telemetry.add_in_flight(1);
-        self.is_taken = true;
-        self
-    }
 }
 
 #[cfg(feature = "http")]
 impl Drop for SparePermit {
     fn drop(&mut self) {
-        if !self.is_taken {
-            return;
-        }
         self.telemetry.add_in_flight(-1);
         if self.admission.release() {
             self.admission
@@ -273,10 +259,11 @@ impl AdmissionStage {
     /// A permit for work that goes on after its attempt, which is about to give its own back.
     #[cfg(feature = "http")]
     pub(crate) fn spare(&self, engine: &Engine) -> SparePermit {
+        self.admission.occupy();
+        engine.telemetry.add_in_flight(1);
         SparePermit {
             admission: Arc::clone(&self.admission),
             telemetry: Arc::clone(&engine.telemetry),
-            is_taken: false,
         }
     }
 

@@ -24,8 +24,6 @@ use std::time::Duration;
 
 pub(crate) use admission::AdmissionStage;
 pub(super) use admission::Permit;
-#[cfg(feature = "http")]
-pub(crate) use admission::SparePermit;
 pub(crate) use breaker::BreakerStage;
 pub(super) use breaker::BreakerTicket;
 pub(crate) use budget::BudgetStage;
