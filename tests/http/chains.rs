@@ -116,6 +116,7 @@ async fn load(leaf: String, depth: u32, count: usize, policy: Policy) -> usize {
 }
 
 #[tokio::test]
+#[ignore = "long; run by .ci/suites/long"]
 async fn an_outage_is_not_amplified_at_any_depth() {
     for depth in 1..=5 {
         let (leaf, calls) = answering(StatusCode::SERVICE_UNAVAILABLE).await;
@@ -133,6 +134,7 @@ async fn an_outage_is_not_amplified_at_any_depth() {
 }
 
 #[tokio::test]
+#[ignore = "long; run by .ci/suites/long"]
 async fn occasional_failures_are_still_retried_away() {
     for (attempts, successes) in [(3, 9950..=10_000), (1, 9400..=9600)] {
         let random = Arc::new(Mutex::new(SmallRng::seed_from_u64(5)));

@@ -47,6 +47,7 @@ async fn random_moment(setting: &Setting, id: &str, random: &mut StdRng) {
 }
 
 #[tokio::test]
+#[ignore = "long; run by .ci/suites/long"]
 async fn two_hundred_kills_duplicate_hurry_and_lose_nothing() {
     let (setting, kills) = (&Setting::new().await, &Cell::new(0));
     let lane = async |lane| {
@@ -114,6 +115,7 @@ async fn signal(child: &Child, name: &str) {
 }
 
 #[tokio::test]
+#[ignore = "long; run by .ci/suites/long"]
 async fn rivals_finish_for_a_copy_that_is_frozen_past_its_lease() {
     let setting = Setting::new().await;
     setting.bank.script("p", &[Reply::Hang]);

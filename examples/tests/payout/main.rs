@@ -115,6 +115,7 @@ async fn it_exits_with_zero_only_when_the_payout_is_applied() {
 }
 
 #[tokio::test]
+#[ignore = "long; run by .ci/suites/long"]
 async fn it_escalates_when_the_bank_cannot_say() {
     let setting = Setting::new().await;
     setting.bank.script("p", &[Reply::Hang]);

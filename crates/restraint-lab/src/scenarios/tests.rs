@@ -84,6 +84,7 @@ async fn critical_work_and_reconciliation_get_through_overload() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn a_greedy_tenant_does_not_starve_the_others() {
     assert!(by_tenant(Gate::Fixed, BRIEF, SEED).await.values[0] >= 99.0);
     assert!(by_tenant(Gate::Tower, BRIEF, SEED).await.values[0] < 30.0);
@@ -110,6 +111,7 @@ async fn a_fleet_budget_bounds_the_retries_of_many_small_clients() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn random_failures_never_cost_more_than_they_would_unprotected() {
     for (share, rate) in [(0.01, 100.0), (0.3, 100.0), (0.5, 100.0), (0.5, 3.0)] {
         let protected = failures::success(Caller::Defaults, share, rate, 5000, SEED).await;
@@ -119,6 +121,7 @@ async fn random_failures_never_cost_more_than_they_would_unprotected() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn breakers_that_opened_together_probe_and_close_apart() {
     let values = breakers::herd(Caller::Defaults, 150, SEED).await.values;
     assert!(

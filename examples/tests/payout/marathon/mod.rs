@@ -263,6 +263,7 @@ async fn ten_thousand_kills_duplicate_and_lose_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "long; run by .ci/suites/long"]
 async fn a_few_kills_pay_twice_only_if_the_bank_forgets() {
     let run = |is_forgetful| {
         on_sqlite(Course {

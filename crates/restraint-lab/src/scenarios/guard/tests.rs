@@ -12,6 +12,7 @@ use crate::scenarios::harness::Times::{Exponential, Steady};
 const SEED: u64 = 1;
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn an_overloaded_service_stays_useful_with_no_settings() {
     for case in Case::ALL {
         let figure = case
@@ -29,6 +30,7 @@ async fn an_overloaded_service_stays_useful_with_no_settings() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn clients_whose_circuits_were_opened_by_overload_come_back_with_their_limits() {
     let goodput = Case::TwentyClients.goodput(Model::new(13, 7, Exponential), 10.0, 20.0, SEED);
     let goodput = goodput.await;
@@ -44,6 +46,7 @@ async fn the_limit_is_remembered_from_one_burst_to_the_next() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn the_limit_follows_capacity_down() {
     let run = |front| after_drop(front, Model::new(32, 20, Exponential), 30.0, SEED);
     let goodput = run(Front::defaults()).await;
@@ -52,6 +55,7 @@ async fn the_limit_follows_capacity_down() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn calls_that_meet_their_deadlines_are_never_held_back() {
     for (case, _) in Timely::ALL {
         for (_, front) in every_place() {
@@ -64,6 +68,7 @@ async fn calls_that_meet_their_deadlines_are_never_held_back() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn trouble_that_a_limit_cannot_cure_costs_the_healthy_calls_next_to_nothing() {
     for (case, _) in Troubled::ALL {
         let allowed = if case == Troubled::SlowerForGood {
@@ -84,6 +89,7 @@ async fn trouble_that_a_limit_cannot_cure_costs_the_healthy_calls_next_to_nothin
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn an_adaptive_limit_does_not_take_slow_or_hung_calls_for_a_queue() {
     let adaptive = Front::Server(Limit::Adaptive);
     let loss = Troubled::SlowerForGood.loss(adaptive, 36.0, 120.0, SEED);
@@ -97,6 +103,7 @@ async fn an_adaptive_limit_does_not_take_slow_or_hung_calls_for_a_queue() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
 async fn no_random_healthy_system_is_worse_off_for_the_guard() {
     for seed in 0..25 {
         let loss = healthy::random_loss(Front::defaults(), seed).await;
