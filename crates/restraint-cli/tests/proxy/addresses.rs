@@ -75,6 +75,30 @@ async fn an_upstream_that_fails_its_checks_gets_nothing_unless_all_fail() {
 }
 
 #[tokio::test]
+async fn an_address_that_failed_its_check_is_tried_once_the_healthy_one_takes_no_connection() {
+    let ((first, _first_port), (second, _second_port)) = (reserve(), reserve());
+    let b = Upstream::start_at(second, async |_| {
+        reply(200, &[("connection", "close")], full("b"))
+    });
+    let keys = "attempts = 1\nhealth_check = { interval = '1h', timeout = '10s', failures = 1 }";
+    let proxy = Proxy::start(&several(&[first, second], keys)).await;
+    until_addresses(&proxy, "/healthy", json!([false, true])).await;
+    let _a = named("a", first);
+    assert_eq!(answerers(&proxy).await, "b");
+
+    drop(b);
+    let is_stopped = async || tokio::net::TcpStream::connect(second).await.err();
+    eventually("its port closing", is_stopped).await;
+    let reply = send(proxy.address(), "POST /", &[], "pay").await;
+    assert_eq!((reply.status, &*reply.body), (200, "a"));
+    until_addresses(&proxy, "/healthy", json!([false, false])).await;
+
+    let _b = named("b", second);
+    until_addresses(&proxy, "/healthy", json!([false, true])).await;
+    assert_eq!(answerers(&proxy).await, "b");
+}
+
+#[tokio::test]
 async fn a_check_that_meets_a_closing_connection_has_not_failed() {
     // It closes its first connection at the second request, and later fails in earnest.
     let (upstream, _) = listen(|mut socket, connections| async move {

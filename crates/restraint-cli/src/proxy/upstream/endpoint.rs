@@ -33,6 +33,8 @@ struct Inner {
     served_by: ServedBy,
     /// The dependency under whose limit an abandoned request keeps its place.
     limit: Option<Dependency>,
+    /// Its balancer leaves out an address, which is tried once no healthy one is left.
+    has_reserve: bool,
 }
 
 /// A request extension that asks for [`ServedBy`] on the response.
@@ -48,12 +50,14 @@ impl Endpoint {
         origin: &Arc<Origin>,
         replica: Option<Arc<Replica>>,
         limit: Option<Dependency>,
+        has_reserve: bool,
     ) -> Self {
         let inner = Inner {
             origin: Arc::clone(origin),
             replica,
             served_by: ServedBy(origin.destination.url.to_string().into()),
             limit,
+            has_reserve,
         };
         Self {
             inner: Arc::new(inner),
@@ -134,12 +138,20 @@ impl Inner {
     fn judge(&self, error: BoxError, replica: &Arc<Replica>) -> BoxError {
         match error.downcast::<ConnectError>() {
             // Any client tries a name's next address, so that costs no attempt.
-            Ok(error) if error.cause == Cause::NoServer && self.origin.pass_over(replica) => {
+            Ok(error) if error.cause == Cause::NoServer && self.pass_over(replica) => {
                 NotProcessed::new(*error).into()
             }
             Ok(error) => error.judged(),
             Err(error) => error,
         }
+    }
+
+    /// Says that a replica took no connection. Returns whether another address may.
+    fn pass_over(&self, replica: &Arc<Replica>) -> bool {
+        if self.has_reserve {
+            replica.mark_unreachable();
+        }
+        self.origin.pass_over(replica) || self.has_reserve
     }
 }
 

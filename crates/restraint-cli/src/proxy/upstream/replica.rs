@@ -60,8 +60,12 @@ impl Replica {
         self.is_reachable.load(SeqCst)
     }
 
+    pub(super) fn is_healthy(&self) -> bool {
+        self.is_reachable() && self.passes_checks()
+    }
+
     /// True too if it has no checks.
-    pub(super) fn passes_checks(&self) -> bool {
+    fn passes_checks(&self) -> bool {
         self.passes_checks.load(SeqCst)
     }
 

@@ -273,11 +273,13 @@ impl Roster {
             retain_if_any(&mut members, |(_, it)| it.is(Replica::is_reachable));
             chosen.extend(members);
         }
-        retain_if_any(&mut chosen, |(_, it)| it.is(Replica::passes_checks));
+        // A check is older news than a connection that failed, so passing one is not enough.
+        let has_reserve = retain_if_any(&mut chosen, |(_, it)| it.is(Replica::is_healthy));
 
         let (mut http, mut grpc) = (Vec::new(), Vec::new());
         for (origin, member) in chosen {
-            let endpoint = Endpoint::new(origin, member.replica.clone(), self.limit.clone());
+            let (replica, limit) = (member.replica.clone(), self.limit.clone());
+            let endpoint = Endpoint::new(origin, replica, limit, has_reserve);
             http.push(member.upstream.http(endpoint.clone()));
             grpc.push(member.upstream.grpc(endpoint));
         }
@@ -291,12 +293,15 @@ impl Roster {
     }
 }
 
-fn retain_if_any<T>(items: &mut Vec<T>, is_fit: impl Fn(&T) -> bool) {
+/// Returns whether any was left out.
+fn retain_if_any<T>(items: &mut Vec<T>, is_fit: impl Fn(&T) -> bool) -> bool {
     // Each is asked once, since the answers may change.
     let unfit: Vec<_> = items.extract_if(.., |item| !is_fit(item)).collect();
     if items.is_empty() {
         *items = unfit;
+        return false;
     }
+    !unfit.is_empty()
 }
 
 /// The same upstream, with its circuit and counts, under another policy.
@@ -363,7 +368,7 @@ impl Group {
             counts.add(&snapshot);
             addresses.push(AddressStatus {
                 address: member.address().unwrap_or_default().to_owned(),
-                is_healthy: member.is(Replica::is_reachable) && member.is(Replica::passes_checks),
+                is_healthy: member.is(Replica::is_healthy),
                 snapshot,
             });
         }
