@@ -146,6 +146,8 @@ async fn each_fault_is_handled_as_the_real_thing_would_be() {
         );
         assert_eq!(upstream.hits() - before, hits, "{fault}");
         assert_eq!(reply.header("restraint-fault") == "injected", status == 503);
+        let is_refused = reply.header("proxy-status").contains("connection_refused");
+        assert_eq!(is_refused, fault.contains("refuse"), "{fault}: {reply:?}");
     }
     assert_eq!(get(proxy.address(), "/other").await.status, 200);
 }

@@ -1,5 +1,7 @@
 //! Why a call ended with no response, in the words of `Proxy-Status` (RFC 9209).
 
+use std::io;
+
 use restraint::{Class, Error, Stop};
 
 use super::dial::ConnectError;
@@ -40,6 +42,10 @@ impl Failure {
 fn transport_error_type(error: &Error) -> &'static str {
     if let Some(error) = error.find::<ConnectError>() {
         return error.error_type;
+    }
+    // A rehearsed refusal has dialled nothing.
+    if (error.find::<io::Error>()).is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused) {
+        return "connection_refused";
     }
     match error.find::<hyper::Error>() {
         Some(error) if error.is_parse_too_large() => "http_response_header_section_size",
