@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::harness::*;
 use crate::telemetry::obedient;
+use crate::upstream::{Upstream, reserve};
 
 async fn recent(proxy: &Proxy) -> Value {
     get(proxy.admin().await, "/recent").await.json()
@@ -101,4 +102,33 @@ async fn an_operators_refusals_are_credited_to_the_operator_and_are_no_outage() 
             .contains("Ann: “failover”")
     );
     assert_eq!(recent["changes"][0]["mode"], "forced-open");
+}
+
+#[tokio::test]
+async fn a_hang_is_named_before_the_failures_that_follow_from_it() {
+    let upstream = Upstream::hanging();
+    let proxy = Proxy::start(&one(upstream.address, "deadline = '100ms'")).await;
+    let problems = eventually("both problems", async || {
+        get(proxy.address(), "/").await;
+        let problems = recent(&proxy).await["problems"].as_array()?.clone();
+        let has = |kind: &str| problems.iter().any(|it| it["kind"] == kind);
+        (has("silent") && has("failing")).then_some(problems)
+    })
+    .await;
+    assert_eq!(problems[0]["kind"], "silent");
+    assert_eq!(problems[0]["severity"], "critical");
+}
+
+#[tokio::test]
+async fn addresses_that_are_down_are_counted_over_the_whole_dependency() {
+    let (well, (dead, _port)) = (Upstream::answering(200), reserve());
+    for (addresses, title) in [
+        (&[well.address, dead][..], "1 of 2 addresses down"),
+        (&[dead], "Its only address is down"),
+    ] {
+        let keys = "health_check = { failures = 1, timeout = '10s' }";
+        let proxy = Proxy::start(&several(addresses, keys)).await;
+        proxy.logged("fails its health check", 0).await;
+        assert_eq!(sampled(&proxy).await["problems"][0]["title"], title);
+    }
 }

@@ -132,24 +132,27 @@ impl DependencyWatch {
         (attempts, latencies)
     }
 
-    /// The broadest come first.
+    /// Silence comes first, since timeouts and shedding follow from it. Then the broadest do.
     pub(super) fn problems(&self, backend: &Backend, now: Instant) -> Vec<Problem> {
-        let mut problems = Vec::from_iter(self.failures());
-        let is_failing = !problems.is_empty();
+        let failing = self.failures();
+        let is_failing = failing.is_some();
+        let is_outage = is_failing && self.window.sum().is_mostly_failed();
+        let are_all_silent = (self.upstreams.iter()).all(|(_, it)| it.silent_since(now).is_some());
+        let silences = self.upstreams.iter().filter_map(|(place, upstream)| {
+            let is_critical = is_outage || (are_all_silent && upstream.unanswered() > 1);
+            let silence = upstream.silence(now, Severity::critical_if(is_critical))?;
+            Some(silence.at_place(place))
+        });
+        let mut problems = Vec::from_iter(silences.chain(failing));
         if self.routes.len() > 1 {
             problems.extend(self.failing_routes());
         }
-        let are_all_silent = (self.upstreams.iter()).all(|(_, it)| it.silent_since(now).is_some());
         for (place, upstream) in &self.upstreams {
             let is_told_above = is_failing && self.upstreams.len() == 1;
             let failures = upstream.failures().filter(|_| !is_told_above);
-            let delay = (upstream.silence(now, are_all_silent)).or_else(|| upstream.slowness());
-            problems.extend(
-                failures
-                    .into_iter()
-                    .chain(delay)
-                    .map(|it| it.at_place(place)),
-            );
+            let slowness = (upstream.slowness()).filter(|_| upstream.silent_since(now).is_none());
+            let found = failures.into_iter().chain(slowness);
+            problems.extend(found.map(|it| it.at_place(place)));
         }
         problems.extend(open_circuits(backend, now));
         problems.extend(limits_at_work(backend, now));
@@ -258,9 +261,12 @@ fn open_circuits(backend: &Backend, now: Instant) -> Vec<Problem> {
     let open =
         |title, detail: String| Problem::new(Severity::Warning, "circuit", now, title, detail);
     let mut problems = Vec::new();
-    for status in backend.base.roster.statuses() {
+    let statuses = backend.base.roster.statuses();
+    let addresses_down = count_addresses_down(&statuses);
+    for status in statuses {
         let name = status.url.to_string();
-        problems.extend(addresses_left_out(&status, now).map(|it| it.at(&name)));
+        let left_out = addresses_left_out(&status, &addresses_down, now);
+        problems.extend(left_out.map(|it| it.at(&name)));
         let breaker = status.snapshot.breaker;
         if breaker
             .as_ref()
@@ -292,8 +298,18 @@ fn open_circuits(backend: &Backend, now: Instant) -> Vec<Problem> {
     problems
 }
 
+/// A title that counts over all of a dependency's URLs, since that says how much is left.
+fn count_addresses_down(statuses: &[UpstreamStatus]) -> String {
+    let addresses = || statuses.iter().flat_map(|it| &it.addresses);
+    let down = addresses().filter(|it| !it.is_up()).count();
+    match addresses().count() {
+        1 => "Its only address is down".to_owned(),
+        all => format!("{down} of {all} addresses down"),
+    }
+}
+
 /// An open circuit is told here only if it is not that of the whole upstream.
-fn addresses_left_out(status: &UpstreamStatus, now: Instant) -> Option<Problem> {
+fn addresses_left_out(status: &UpstreamStatus, title: &str, now: Instant) -> Option<Problem> {
     let is_any_up = status.addresses.iter().any(AddressStatus::is_up);
     let reasons = status
         .addresses
@@ -309,11 +325,6 @@ fn addresses_left_out(status: &UpstreamStatus, now: Instant) -> Option<Problem> 
             true => None,
         });
     let reasons: Vec<_> = reasons.collect();
-    let title = format!(
-        "{} of {} addresses down",
-        reasons.len(),
-        status.addresses.len()
-    );
     let detail = reasons[..reasons.len().min(MAX_ADDRESSES_NAMED)].join(" ");
     (!reasons.is_empty()).then(|| Problem::new(Severity::Warning, "addresses", now, title, detail))
 }

@@ -121,7 +121,7 @@ impl Board {
             problem.since = known.map_or(problem.since, |known| known.since);
             problem.last_seen = now;
         }
-        // The sort is stable, and each dependency's problems come with the broadest first.
+        // The sort is stable, and each dependency's problems come in the order to be read.
         found.sort_by_key(|problem| problem.severity);
         self.current = found;
 

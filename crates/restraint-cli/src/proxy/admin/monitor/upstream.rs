@@ -104,8 +104,12 @@ impl UpstreamWatch {
         since.map(|since| since.max(self.last_reply.unwrap_or(since)))
     }
 
-    /// It is critical if the dependency has no upstream that answers, and more than one call suffers.
-    pub(super) fn silence(&self, now: Instant, are_all_silent: bool) -> Option<Problem> {
+    /// The attempts that are waiting, or were given up since the last reply.
+    pub(super) fn unanswered(&self) -> u64 {
+        self.waiting as u64 + self.abandoned.map_or(0, |(_, count)| count)
+    }
+
+    pub(super) fn silence(&self, now: Instant, severity: Severity) -> Option<Problem> {
         let since = self.silent_since(now)?;
         let abandoned = self.abandoned.map_or(0, |(_, count)| count);
         let mut detail = format!("No answer for {}:", spoken(now - since));
@@ -116,8 +120,6 @@ impl UpstreamWatch {
         if let Some(usual) = self.usual {
             detail += &format!(". It usually answers in {}", spoken(usual));
         }
-        let suffering = self.waiting as u64 + abandoned;
-        let severity = Severity::critical_if(are_all_silent && suffering > 1);
         Some(Problem::new(
             severity,
             "silent",
