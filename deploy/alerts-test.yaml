@@ -58,6 +58,28 @@ tests:
           - exp_labels: { severity: ticket, job: bad, dependency: stock, upstream: "http://a" }
             exp_annotations: { summary: "The circuit of http://a stays open" }
 
+  - name: an address that stays down, but not a restart, an idle proxy or a circuit that has its own alert
+    interval: 1m
+    input_series:
+      - { series: 'restraint_address_up{job="bad", instance="p", dependency="stock", upstream="http://a", address="a:80"}', values: 1x9 0x10 }
+      - { series: 'restraint_calls_total{job="bad", instance="p", dependency="stock"}', values: 0+10x20 }
+      - { series: 'restraint_breaker_state{job="bad", instance="p", dependency="stock", upstream="http://a"}', values: 0x20 }
+      - { series: 'restraint_address_up{job="bad", instance="q", dependency="stock", upstream="http://a", address="a:80"}', values: 1x20 }
+      - { series: 'restraint_calls_total{job="bad", instance="q", dependency="stock"}', values: 0+10x20 }
+      - { series: 'restraint_address_up{job="restart", instance="p", dependency="stock", upstream="http://a", address="a:80"}', values: 1x17 0x2 }
+      - { series: 'restraint_calls_total{job="restart", instance="p", dependency="stock"}', values: 0+10x20 }
+      - { series: 'restraint_address_up{job="idle", instance="p", dependency="stock", upstream="http://a", address="a:80"}', values: 0x20 }
+      - { series: 'restraint_calls_total{job="idle", instance="p", dependency="stock"}', values: 7x20 }
+      - { series: 'restraint_address_up{job="open", instance="p", dependency="stock", upstream="http://a", address="a:80"}', values: 0x20 }
+      - { series: 'restraint_calls_total{job="open", instance="p", dependency="stock"}', values: 0+10x20 }
+      - { series: 'restraint_breaker_state{job="open", instance="p", dependency="stock", upstream="http://a"}', values: 2x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: RestraintAddressDown
+        exp_alerts:
+          - exp_labels: { severity: ticket, job: bad, dependency: stock, upstream: "http://a", address: "a:80" }
+            exp_annotations: { summary: "a:80, an address of stock, stays down" }
+
   - name: a circuit that closes each minute, but not one that recovered once
     interval: 1m
     input_series:

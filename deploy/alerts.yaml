@@ -43,6 +43,19 @@ groups:
         annotations:
           summary: "The circuit of {{ $labels.upstream }} stays open"
 
+      # Other replicas hide the loss of one. As above, only a proxy that has calls can tell.
+      - alert: RestraintAddressDown
+        expr: |
+          max by (job, dependency, upstream, address) (
+            restraint_address_up == 0
+            and on (job, instance, dependency) rate(restraint_calls_total[5m]) > 0
+          )
+          unless on (job, dependency, upstream) restraint_breaker_state > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.address }}, an address of {{ $labels.dependency }}, stays down"
+
       # One that opens and closes again and again is seldom open when it is scraped.
       - alert: RestraintCircuitFlapping
         expr: max by (job, dependency, upstream) (increase(restraint_breaker_transitions_total{state="closed"}[15m])) > 5
