@@ -20,6 +20,7 @@ data:
     listen = "0.0.0.0:8080"
     direction = "inbound"
     dependency = "app"
+    trust_forwarded_proto = true  # so that behind an ingress which ends TLS, redirects keep https
 
     [[listener]]
     listen = "127.0.0.1:8081"

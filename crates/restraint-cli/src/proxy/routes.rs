@@ -62,6 +62,7 @@ pub(crate) struct Listener {
     index: RouteIndex,
     routes: Vec<Route>,
     pub(crate) placement: Placement,
+    pub(crate) trusts_scheme: bool,
     pub(crate) access_log: AccessLog,
     /// For the requests that find no route.
     pub(crate) recorder: Recorder,
@@ -285,6 +286,7 @@ impl Listener {
                 is_trusted: keys.trusted,
                 has_siblings: settings.listeners.len() > 1,
             },
+            trusts_scheme: keys.trusted || keys.trust_forwarded_proto,
             access_log: settings.general.access_log,
             recorder,
         })

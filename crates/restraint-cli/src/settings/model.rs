@@ -117,6 +117,9 @@ pub(crate) struct ListenerKeys {
     pub(crate) dependency: Option<String>,
     #[serde(default)]
     pub(crate) trusted: bool,
+    /// Believes `X-Forwarded-Proto`, and nothing else that `trusted` does.
+    #[serde(default)]
+    pub(crate) trust_forwarded_proto: bool,
     #[serde(default)]
     pub(crate) direction: Direction,
     #[serde(default)]
@@ -178,6 +181,7 @@ impl Settings {
                 listen,
                 dependency: Some(NAME.to_owned()),
                 trusted: false,
+                trust_forwarded_proto: false,
                 direction: Direction::Auto,
                 envoy: false,
                 retry_allowance: None,

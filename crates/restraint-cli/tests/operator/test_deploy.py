@@ -46,16 +46,17 @@ class Deploy(Stage):
         good, bad = self.upstream(), self.upstream()
         bad.status = lambda path: 503
         fleet = f"budget.fleet = 'redis://{self.dead_address()}'"
-        settings = routed({"good": [[good.url]], "bad": [[bad.url], fleet], 'o"dd\\': [[good.url]]})
+        half = [[good.url, f"http://{self.dead_address()}"], "breaker = false", "health_check.failures = 1"]
+        settings = routed({"good": [[good.url]], "bad": [[bad.url], fleet], "half": half, 'o"dd\\': [[good.url]]})
         settings += "faults = [{ share = 0.1, status = 503 }]"
         proxy = self.proxy(f"runs = '{self.store('order-7')}'\n{settings}")
-        self.traffic(proxy, "/good", "/bad")
+        self.traffic(proxy, "/good", "/bad", "/half")
         query = self.prometheus(proxy)
 
         expected = {"RestraintRouteFailing", "RestraintCircuitOpen", "RestraintFleetStoreUnreachable", "RestraintRunsNeedAPerson"}
-        expected.add("RestraintFaultsLeftOn")
+        expected |= {"RestraintFaultsLeftOn", "RestraintAddressDown"}
         eventually("the alerts", lambda: expected <= query("ALERTS", "alertname"))
-        self.assertEqual(query('ALERTS{dependency!=""}', "dependency"), {"bad", 'o"dd\\'})
+        self.assertEqual(query('ALERTS{dependency!=""}', "dependency"), {"bad", "half", 'o"dd\\'})
         used = {name for rule in RULES for name in re.findall(r"restraint_\w+", rule["expr"])}
         self.assertEqual(used - query('{job="proxy"}', "__name__"), set())
         subprocess.run(["promtool", "check", "metrics"], input=send(proxy.admin, "/metrics")[1], check=True)
@@ -70,4 +71,5 @@ class Deploy(Stage):
         settings = json.loads(report)["settings"]
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"]:
             self.assertEqual(settings["admin"], f"0.0.0.0:{sidecar[probe]['httpGet']['port']}")
+        self.assertEqual([settings["listener"][0][key] for key in ["trust_forwarded_proto", "trusted"]], [True, False])
         self.assertEqual(settings["listener"][0]["listen"], f"0.0.0.0:{service['spec']['ports'][0]['port']}")

@@ -250,3 +250,27 @@ async fn access_logs_keep_a_callers_text_as_text() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_listener_can_believe_an_ingress_about_the_scheme_and_nothing_else() {
+    let claims = [
+        ("x-forwarded-proto", "https"),
+        ("restraint-call", r#"tenant="ann""#),
+    ];
+    for (key, scheme, has_tenant) in [
+        ("direction = 'inbound'", "http", false),
+        ("trust_forwarded_proto = true", "https", false),
+        ("trusted = true", "https", true),
+    ] {
+        let upstream = Upstream::answering(200);
+        let settings = one(upstream.address, "trusted = true");
+        let settings = settings.replace("\nlisten =", &format!("\n{key}\nlisten ="));
+        let proxy = Proxy::start(&settings).await;
+        send(proxy.address(), "GET /", &claims, "").await;
+        get(proxy.address(), "/").await;
+        let told = [0, 1].map(|nth| upstream.header(nth, "x-forwarded-proto"));
+        assert_eq!(told, [scheme, "http"], "{key}");
+        let call = upstream.header(0, "restraint-call");
+        assert_eq!(call.contains("tenant="), has_tenant, "{key}: {call}");
+    }
+}

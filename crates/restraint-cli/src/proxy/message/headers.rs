@@ -40,7 +40,7 @@ pub(crate) struct RequestInfo {
 pub(crate) fn prepare_request<B>(
     request: &mut Request<B>,
     client: &ClientInfo,
-    is_trusted: bool,
+    trusts_scheme: bool,
 ) -> Result<RequestInfo, Refusal> {
     if request.method() == Method::CONNECT {
         return Err(Refusal::CONNECT);
@@ -79,7 +79,7 @@ pub(crate) fn prepare_request<B>(
     }
     append(headers, VIA, via(version));
     append(headers, FORWARDED_FOR, client.ip_address.clone());
-    if !is_trusted || !headers.contains_key(FORWARDED_PROTO) {
+    if !trusts_scheme || !headers.contains_key(FORWARDED_PROTO) {
         let scheme = if client.is_tls { "https" } else { "http" };
         headers.insert(FORWARDED_PROTO, HeaderValue::from_static(scheme));
     }

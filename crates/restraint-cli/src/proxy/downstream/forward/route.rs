@@ -35,7 +35,7 @@ pub(super) fn route<'a>(
         request.extensions_mut().insert(ReportServedBy);
     }
     let placement = listener.placement;
-    let prepared = headers::prepare_request(request, &active.client.info, placement.is_trusted);
+    let prepared = headers::prepare_request(request, &active.client.info, listener.trusts_scheme);
     // This comes before any refusal, which must not echo a nonce that an application copied.
     let is_from_proxy = prepared.as_ref().is_ok_and(|info| info.is_from_proxy);
     let is_outbound = correlation::link_to_parent(request, placement, is_from_proxy);
