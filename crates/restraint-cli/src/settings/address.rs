@@ -1,7 +1,7 @@
 //! Where the proxy listens, and where it connects.
 
 use std::fmt;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -33,6 +33,12 @@ impl Address {
         self.tcp().is_none_or(|address| address.ip().is_loopback())
     }
 
+    /// Whether some connection would be meant for both.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let both = self.tcp().zip(other.tcp());
+        both.is_some_and(|(a, b)| a.port() != 0 && (takes(a, b) || takes(b, a)))
+    }
+
     /// Makes a relative path start from `folder`.
     pub(super) fn anchor(&mut self, folder: &Path) -> Result<(), String> {
         match self {
@@ -40,6 +46,13 @@ impl Address {
             Self::Unix(path) => anchor_socket(path, folder),
         }
     }
+}
+
+/// Whether a socket that is bound to `bound` takes connections to `target`, on this machine.
+fn takes(bound: SocketAddr, target: SocketAddr) -> bool {
+    // `[::]` takes IPv4 too.
+    let is_wildcard = bound.ip().is_unspecified() && (bound.is_ipv6() || target.is_ipv4());
+    bound.port() == target.port() && (is_wildcard || bound.ip() == target.ip())
 }
 
 /// The path in `unix:PATH` or `unix://PATH`, if the text is one of those.
@@ -144,11 +157,27 @@ impl UpstreamUrl {
 
     /// Whether it is on this machine.
     pub(crate) fn is_local(&self) -> bool {
-        let host = self.host();
-        host == "localhost"
-            || host
-                .parse()
-                .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+        self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Its address, if that is known without a lookup.
+    fn ip(&self) -> Option<IpAddr> {
+        match self.host() {
+            "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
+            host => host.parse().ok(),
+        }
+    }
+
+    /// Whether it plainly names the socket that listens on `address`.
+    pub(super) fn leads_to(&self, address: &Address) -> bool {
+        match (address, &self.socket) {
+            (Address::Unix(path), socket) => socket.as_ref() == Some(path),
+            (Address::Tcp(_), Some(_)) => false,
+            (Address::Tcp(bound), None) => self.ip().is_some_and(|ip| {
+                let is_here = ip.is_loopback() || ip == bound.ip();
+                is_here && takes(*bound, SocketAddr::new(ip, self.port()))
+            }),
+        }
     }
 
     pub(crate) fn port(&self) -> u16 {

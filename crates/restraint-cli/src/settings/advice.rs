@@ -5,6 +5,19 @@
 /// How alike a word must be, from 0 to 1, to be suggested.
 const MIN_SIMILARITY: f64 = 0.6;
 
+pub(super) const VARIABLES_ARE_TEXT: &str = "a number or a boolean can't come from a variable";
+
+/// What is known of a table's keys besides those that serde expects.
+#[derive(Default)]
+pub(super) struct Keys<'a> {
+    /// Further keys that are allowed at the top of the table.
+    pub(super) siblings: &'a [&'a str],
+    /// Keys that serde takes but the file does not, and so are never suggested.
+    pub(super) withheld: &'a [&'a str],
+    /// Says where in the file a key belongs.
+    pub(super) place_of: Option<fn(&str) -> Option<String>>,
+}
+
 /// Explains a syntax error, given the line that it is on.
 pub(super) fn for_syntax_error(message: &str, line: &str) -> String {
     if line.starts_with("```") {
@@ -23,7 +36,10 @@ pub(super) fn for_syntax_error(message: &str, line: &str) -> String {
     match value.to_lowercase().as_str() {
         word @ ("true" | "false") if word != value => format!("`{key}`: write {word}"),
         _ if value.starts_with("${") => {
-            format!("`{key}`: a variable works only inside a string; write \"${{NAME}}\"")
+            format!(
+                "`{key}`: a variable works only inside a string, like \"${{NAME}}\", so \
+                 {VARIABLES_ARE_TEXT}"
+            )
         }
         _ if is_quantity => format!("`{key}` needs quotes; write {key} = {value:?}"),
         _ if value.contains(['“', '”', '‘', '’']) => {
@@ -33,22 +49,35 @@ pub(super) fn for_syntax_error(message: &str, line: &str) -> String {
     }
 }
 
-/// Explains why the value at `path` could not be decoded. `siblings` are further keys that are
-/// allowed at the top of the table.
-pub(super) fn for_decode_error(message: &str, path: &[&str], siblings: &[&str]) -> String {
-    match message.strip_prefix("unknown field `") {
-        Some(rest) if path.len() > 1 => for_unknown_key(rest, &[]),
-        Some(rest) => for_unknown_key(rest, siblings),
-        None if path.is_empty() => message.replace("field", "key"),
-        None => format!("`{}`: {}", path.join("."), reword_types(message)),
+/// Explains why the value at `path` could not be decoded.
+pub(super) fn for_decode_error(message: &str, path: &[&str], keys: &Keys<'_>) -> String {
+    let Some((key, mut known)) = unknown_key(message) else {
+        return match path {
+            [] => message.replace("field", "key"),
+            _ => format!("`{}`: {}", path.join("."), reword_types(message)),
+        };
+    };
+    // A key is misplaced by standing under the wrong heading, which few inner tables have.
+    if let ([] | [_] | ["limits" | "traces", _], Some(place_of)) = (path, keys.place_of)
+        && let Some(place) = place_of(key)
+    {
+        return format!("`{key}` is in the wrong table; move it {place}");
     }
+    if path.len() <= 1 {
+        known.retain(|key| !keys.withheld.contains(key));
+        known.extend(keys.siblings);
+    }
+    for_unknown_key(key, &known)
 }
 
-/// Rewrites serde's "unknown field `a`, expected one of `b`, `c`", given from `a` on.
-fn for_unknown_key(rest: &str, siblings: &[&str]) -> String {
+/// Reads serde's "unknown field `a`, expected one of `b`, `c`" as `a`, and the list.
+pub(super) fn unknown_key(message: &str) -> Option<(&str, Vec<&str>)> {
+    let rest = message.strip_prefix("unknown field `")?;
     let (key, expected) = rest.split_once("`, ").unwrap_or((rest, ""));
-    let mut known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
-    known.extend(siblings);
+    Some((key, expected.split('`').skip(1).step_by(2).collect()))
+}
+
+fn for_unknown_key(key: &str, known: &[&str]) -> String {
     let shown = key.escape_debug();
     match closest_word(key, known.iter().copied()) {
         Some(meant) => format!("unknown key `{shown}`; did you mean `{meant}`?"),

@@ -10,10 +10,13 @@ use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::{advice, variables};
+use super::advice::{self, Keys};
+use super::variables;
 
 /// The span of a problem that is on no line in particular.
 pub(super) const WHOLE_FILE: Range<usize> = 0..0;
+/// Strings that are warned of. Finding each one's line takes a pass over the file.
+const MAX_UNEXPANDED: usize = 100;
 
 pub(super) type Table<'a> = Spanned<DeTable<'a>>;
 
@@ -42,6 +45,8 @@ pub(super) struct Document<'a> {
     pub(super) root: Table<'a>,
     /// Each string that had a variable, as it became and as it was written.
     expansions: Vec<(String, String)>,
+    /// The key and line of each string that seems to name a variable without braces.
+    pub(super) unexpanded: Vec<String>,
 }
 
 impl<'a> Document<'a> {
@@ -51,6 +56,7 @@ impl<'a> Document<'a> {
             text,
             root: Spanned::new(WHOLE_FILE, DeTable::new()),
             expansions: Vec::new(),
+            unexpanded: Vec::new(),
         };
         match DeTable::parse(text) {
             Ok(mut root) => {
@@ -77,6 +83,10 @@ impl<'a> Document<'a> {
         let span = value.span();
         match value.get_mut() {
             DeValue::String(text) => {
+                if self.unexpanded.len() < MAX_UNEXPANDED && variables::has_unbraced(text) {
+                    let (key, line) = (key.escape_debug(), self.line_number(span.start));
+                    self.unexpanded.push(format!("`{key}` on line {line}"));
+                }
                 let expanded =
                     variables::expand(text, |name| std::env::var(name)).map_err(|why| {
                         self.problem(span, format!("`{}`: {why}", key.escape_debug()))
@@ -102,12 +112,15 @@ impl<'a> Document<'a> {
         self.text[start..].lines().next().unwrap_or_default()
     }
 
+    fn line_number(&self, offset: usize) -> usize {
+        let before = self.text.as_bytes().get(..offset).unwrap_or_default();
+        before.split(|byte| *byte == b'\n').count()
+    }
+
     pub(super) fn problem(&self, span: Range<usize>, message: impl Into<String>) -> Problem {
-        let before = self.text.as_bytes().get(..span.start).unwrap_or_default();
-        let line = before.split(|byte| *byte == b'\n').count();
         Problem {
             file: self.file.clone(),
-            line: (span != WHOLE_FILE).then_some(line),
+            line: (span != WHOLE_FILE).then(|| self.line_number(span.start)),
             message: self.without_values(message.into()),
         }
     }
@@ -142,6 +155,18 @@ impl<'a> Document<'a> {
         table: Table<'_>,
         siblings: &[&str],
     ) -> Result<T, Problem> {
+        let keys = Keys {
+            siblings,
+            ..Keys::default()
+        };
+        self.decode_with(table, &keys)
+    }
+
+    pub(super) fn decode_with<T: DeserializeOwned>(
+        &self,
+        table: Table<'_>,
+        keys: &Keys<'_>,
+    ) -> Result<T, Problem> {
         let table_span = table.span();
         serde_path_to_error::deserialize(Deserializer::from(table)).map_err(|error| {
             let mut path = Vec::new();
@@ -150,9 +175,18 @@ impl<'a> Document<'a> {
                     path.push(key.as_str());
                 }
             }
-            let message = advice::for_decode_error(error.inner().message(), &path, siblings);
+            let mut message = advice::for_decode_error(error.inner().message(), &path, keys);
+            if self.is_variable_for_scalar(&message) {
+                message = format!("{message}; {}", advice::VARIABLES_ARE_TEXT);
+            }
             self.problem(error.inner().span().unwrap_or(table_span), message)
         })
+    }
+
+    fn is_variable_for_scalar(&self, message: &str) -> bool {
+        let quotes = |value: &str| message.contains(&format!("invalid type: string {value:?}"));
+        (message.contains("number") || message.contains("true or false"))
+            && self.expansions.iter().any(|(value, _)| quotes(value))
     }
 
     pub(super) fn table(

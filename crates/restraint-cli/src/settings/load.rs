@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use restraint::Policy;
 use restraint_fleet::FleetBudget;
+use serde::de::DeserializeOwned;
 
 use super::advice::closest_word;
 use super::document::{Document, Problem, Table, WHOLE_FILE, inherit, split_off};
 use super::faults::FaultShares;
+use super::layout::{self, ROUTE_KEYS, TRANSPORT_KEYS};
 use super::loops::{Loops, LoopsKey};
 use super::matcher::Matcher;
 use super::model::{
@@ -18,18 +20,6 @@ use super::model::{
 use super::sources::{read_document, read_text};
 use super::tls::ClientTls;
 
-const TRANSPORT_KEYS: [&str; 9] = [
-    "upstreams",
-    "protocol",
-    "preserve_host",
-    "connect_timeout",
-    "idle_timeout",
-    "dns_refresh",
-    "ping_timeout",
-    "health_check",
-    "tls",
-];
-const ROUTE_KEYS: [&str; 5] = ["host", "path", "methods", "dependency", "faults"];
 /// The policy's time limits that `false` lifts.
 pub(crate) const OPTIONAL_TIMES: [&str; 4] = [
     "deadline",
@@ -87,6 +77,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
         listeners,
         dependencies: loader.dependencies,
         collector,
+        unexpanded: loader.document.unexpanded,
     })
 }
 
@@ -105,6 +96,14 @@ impl<'a> Loader<'a> {
             .problem_at(table, key, format!("`{key}`: {why}"))
     }
 
+    fn decode<T: DeserializeOwned>(
+        &self,
+        table: &Table<'_>,
+        siblings: &[&str],
+    ) -> Result<T, Problem> {
+        (self.document).decode_with(table.clone(), &layout::keys(siblings))
+    }
+
     fn check_times(&self, table: &Table<'_>, times: &[(&str, Duration)]) -> Result<(), Problem> {
         let is_invalid = |time: Duration| time.is_zero() || time > MAX_TIMEOUT;
         match times.iter().find(|(_, time)| is_invalid(*time)) {
@@ -116,9 +115,7 @@ impl<'a> Loader<'a> {
     }
 
     fn general(&self, root: &Table<'a>) -> Result<General, Problem> {
-        let mut general: General = self
-            .document
-            .decode(root.clone(), &["listener", "dependency"])?;
+        let mut general: General = self.decode(root, &["listener", "dependency"])?;
         let limits = general.limits;
         let times = [
             ("limits.header_timeout", limits.header_timeout),
@@ -178,9 +175,6 @@ impl<'a> Loader<'a> {
     }
 
     fn add_dependency(&mut self, name: &str, mut table: Table<'a>) -> Result<(), Problem> {
-        if table.get_ref().contains_key("faults") {
-            return Err(self.invalid(&table, "faults", "belongs in a [[listener.route]]"));
-        }
         let own = split_off(&mut table, &TRANSPORT_KEYS);
         let loops = self.loops(split_off(&mut table, &["loops"]))?;
         let policy = self.policy(&table, &[&TRANSPORT_KEYS[..], &["loops"]].concat())?;
@@ -227,7 +221,7 @@ impl<'a> Loader<'a> {
     }
 
     fn policy(&self, table: &Table<'a>, siblings: &[&str]) -> Result<Policy, Problem> {
-        let policy: Policy = self.document.decode(table.clone(), siblings)?;
+        let policy: Policy = self.decode(table, siblings)?;
         if table.get_ref().contains_key("replay_memory") {
             let why = "is one total for the whole proxy; move it under [limits]";
             return Err(self.invalid(table, "replay_memory", why));
@@ -255,7 +249,7 @@ impl<'a> Loader<'a> {
     fn listener(&self, mut table: Table<'a>) -> Result<Listener, Problem> {
         let advice = "write each route as a [[listener.route]] table";
         let route_tables = self.document.take_tables(&mut table, "route", advice)?;
-        let mut keys: ListenerKeys = self.document.decode(table.clone(), &["route"])?;
+        let mut keys: ListenerKeys = self.decode(&table, &["route"])?;
         (keys.listen.anchor(self.folder)).map_err(|why| self.invalid(&table, "listen", why))?;
         let fallback = match &keys.dependency {
             Some(name) => Some(self.find_dependency(&table, name)?),

@@ -6,6 +6,7 @@ mod choice;
 mod document;
 mod faults;
 mod health;
+mod layout;
 mod load;
 mod loops;
 mod matcher;

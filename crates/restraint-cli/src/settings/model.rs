@@ -28,6 +28,8 @@ pub(crate) struct Settings {
     pub(crate) listeners: Vec<Listener>,
     pub(crate) dependencies: Vec<Dependency>,
     pub(crate) collector: Option<Collector>,
+    /// The key and line of each string that seems to name a variable without braces.
+    pub(super) unexpanded: Vec<String>,
 }
 
 /// The keys at the top of the file.
@@ -200,6 +202,7 @@ impl Settings {
             listeners: vec![listener],
             dependencies: vec![dependency],
             collector: None,
+            unexpanded: Vec::new(),
         })
     }
 

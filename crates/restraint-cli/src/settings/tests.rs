@@ -103,6 +103,43 @@ fn mistakes_elsewhere_do_too() {
 }
 
 #[test]
+fn a_key_in_the_wrong_table_is_sent_to_the_right_one() {
+    for (more, place) in [
+        (
+            "\nwatch = true",
+            "to the top of the file, above every table",
+        ),
+        ("\ndrain_delay = '5s'", "under [limits]"),
+        ("\ndirection = 'inbound'", "under a [[listener]]"),
+        (
+            "[limits]\nworkers = 2",
+            "to the top of the file, above every table",
+        ),
+        ("[[listener]]\nreplay_memory = '1MiB'", "under [limits]"),
+        (
+            "[[listener.route]]\nhealth_check = true",
+            "under a [dependency.NAME]",
+        ),
+        (
+            "[[listener]]\nattempts = 2",
+            "under a [dependency.NAME] or under a [[listener.route]]",
+        ),
+    ] {
+        let problem = parse("proxy.toml".as_ref(), &format!("{BASE}{more}")).unwrap_err();
+        let is_sent_there = problem.message.ends_with(&format!("move it {place}"));
+        assert!(is_sent_there && problem.line == Some(7), "{problem}");
+    }
+}
+
+#[test]
+fn no_key_is_offered_that_would_then_be_refused() {
+    let problem = parse("proxy.toml".as_ref(), &format!("{BASE}colour = 1")).unwrap_err();
+    assert!(!problem.message.contains("replay_memory"), "{problem}");
+    let in_limits = format!("{BASE}[limits]\ncolour = 1");
+    assert_refused(&in_limits, 7, &["replay_memory"]);
+}
+
+#[test]
 fn a_route_inherits_each_key_that_it_does_not_set() {
     let text = format!(
         "{BASE}attempts = 5\nbackoff = {{ base = '1s', cap = '9s' }}\n\

@@ -27,6 +27,18 @@ pub(super) fn expand(
     Ok(expanded + rest)
 }
 
+/// Whether it has a shell's `$NAME` or Kubernetes's `$(NAME)`. A password may have a `$` inside a
+/// word, and a path one before a small letter, so those don't count.
+pub(super) fn has_unbraced(text: &str) -> bool {
+    text.match_indices('$').any(|(index, _)| {
+        let (before, after) = (&text[..index], text[index + 1..].trim_start_matches('('));
+        let name = after.split(|c| !is_in_name(c)).next().unwrap_or_default();
+        is_name(name)
+            && !before.ends_with(|c| is_in_name(c) || c == '$')
+            && (name == name.to_uppercase() || before.ends_with("://"))
+    })
+}
+
 /// Text that expands to `text`.
 pub(crate) fn escape(text: &str) -> String {
     text.replace(OPENING, ESCAPED_OPENING)
@@ -54,9 +66,12 @@ fn value_of(
     }
 }
 
-pub(super) fn is_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_in_name)
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }
 
 fn malformed() -> String {

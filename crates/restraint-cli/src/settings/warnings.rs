@@ -3,15 +3,20 @@
 use std::fmt;
 
 use restraint::Policy;
+use restraint::policy::Hedge;
 use serde::Serialize;
 
+use super::advice::closest_word;
 use super::choice::Direction;
-use super::model::{Listener, Secret, Settings};
+use super::matcher::Matcher;
+use super::model::{Listener, Settings};
 use super::trials::TrialKind;
-use super::variables;
 
 /// Statuses that a handler, or a gateway before it, sends after work has begun.
 const STATUSES_AFTER_WORK: [u16; 3] = [500, 502, 504];
+/// HTTP's and WebDAV's methods, and the one that clears a cache.
+const KNOWN_METHODS: &str = "get head post put patch delete options trace connect query \
+    propfind proppatch mkcol mkcalendar copy move lock unlock report search link unlink purge";
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Warning {
@@ -46,7 +51,8 @@ impl Warning {
 
 impl Settings {
     pub(crate) fn warnings(&self) -> Vec<Warning> {
-        let mut warnings = Vec::from_iter(self.unexpanded_token());
+        let mut warnings = Vec::from_iter(self.of_variables());
+        warnings.extend(self.of_ports());
         for (index, dependency) in self.dependencies.iter().enumerate() {
             let place = format!("dependency {:?}", dependency.name);
             let mut routes = self.listeners.iter().flat_map(|it| &it.routes);
@@ -59,6 +65,7 @@ impl Settings {
         }
         for listener in &self.listeners {
             warnings.extend(self.of_routes(listener));
+            warnings.extend(self.of_loop(listener));
         }
         warnings.extend(self.of_pairing());
         warnings.extend(self.of_trials().filter(|it| it.code == "faults"));
@@ -95,18 +102,41 @@ impl Settings {
         })
     }
 
-    fn unexpanded_token(&self) -> Option<Warning> {
-        let Secret(token) = self.general.admin_token.as_ref()?;
-        let name = token.strip_prefix('$')?.trim_matches(['(', ')']);
-        let message = "it looks like a variable's name, but that text itself is the password";
-        (variables::is_name(name) && name == name.to_uppercase()).then(|| {
-            Warning::new(
-                "unexpanded-token",
-                "`admin_token`",
-                message,
-                "write ${NAME}",
-            )
+    fn of_variables(&self) -> impl Iterator<Item = Warning> {
+        self.unexpanded.iter().map(|place| {
+            let message =
+                "it seems to name a variable without braces, which is taken as plain text";
+            Warning::new("unexpanded-variable", place, message, "write ${NAME}")
         })
+    }
+
+    fn of_ports(&self) -> Vec<Warning> {
+        let admin = (self.general.admin.iter()).map(|address| ("`admin`".to_owned(), address));
+        let listeners = self.listeners.iter().map(|it| (name(it), &it.keys.listen));
+        let sockets: Vec<_> = admin.chain(listeners).collect();
+        let mut warnings = Vec::new();
+        for (index, (place, address)) in sockets.iter().enumerate() {
+            let mut earlier = sockets[..index].iter();
+            if let Some((other, _)) = earlier.find(|(_, other)| other.overlaps(address)) {
+                let message = format!(
+                    "{other} has the same port, and one of the two takes it on every interface, \
+                     so the proxy may fail to start"
+                );
+                let remedy = "give one of them another port";
+                warnings.push(Warning::new("port-clash", place, message, remedy));
+            }
+        }
+        warnings
+    }
+
+    fn of_loop(&self, listener: &Listener) -> Option<Warning> {
+        let dependencies = (listener.routes.iter()).map(|it| &self.dependencies[it.dependency]);
+        let mut urls = dependencies.flat_map(|it| &it.transport.upstreams);
+        let url = urls.find(|url| url.leads_to(&listener.keys.listen))?;
+        let message = format!("its upstream {url} is itself, so requests go round in a circle");
+        let remedy = "give `upstreams` the address of the server behind the proxy";
+        let place = name(listener);
+        Some(Warning::new("upstream-loop", &place, message, remedy))
     }
 
     fn of_routes(&self, listener: &Listener) -> Vec<Warning> {
@@ -118,6 +148,7 @@ impl Settings {
                 route.matcher.to_string(),
                 name(listener)
             );
+            warnings.extend(of_matcher(&route.matcher, &place));
             // What a route only inherits has been said of its dependency.
             let inherited = of_policy(&self.dependencies[route.dependency].policy, "");
             let is_own = |own: &Warning| inherited.iter().all(|it| it.message != own.message);
@@ -192,6 +223,31 @@ fn name(listener: &Listener) -> String {
     format!("listener {}", listener.keys.listen)
 }
 
+fn of_matcher(matcher: &Matcher, place: &str) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let segments: Vec<_> = matcher.path.iter().flat_map(|it| it.split('/')).collect();
+    let is_pattern = |segment: &&str| segment.starts_with(':') || segment.contains(['{', '<', '[']);
+    if let Some(index) = segments.iter().position(is_pattern) {
+        let pattern = segments[index];
+        let message = format!("`path` has no patterns, so {pattern:?} matches only that very text");
+        let root = format!("/{}", segments[1..index].join("/"));
+        let remedy = format!("write {root:?}, which covers everything beneath it");
+        warnings.push(Warning::new("path-pattern", place, message, remedy));
+    }
+    let known = || KNOWN_METHODS.split(' ');
+    for method in &matcher.methods {
+        if !known().any(|it| it.eq_ignore_ascii_case(method)) {
+            let message = format!("{method:?} is not a known method, so it may match no request");
+            let remedy = match closest_word(method, known()) {
+                Some(meant) => format!("write {:?}, if that was meant", meant.to_uppercase()),
+                None => "correct it, or remove `methods` to match them all".to_owned(),
+            };
+            warnings.push(Warning::new("unknown-method", place, message, remedy));
+        }
+    }
+    warnings
+}
+
 fn of_policy(policy: &Policy, place: &str) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if let Some((each, whole)) = policy.attempt_timeout.zip(policy.deadline)
@@ -203,6 +259,27 @@ fn of_policy(policy: &Policy, place: &str) -> Vec<Warning> {
         );
         let remedy = format!("lower it, to {:?} say, or remove it", whole / 2);
         warnings.push(Warning::new("attempt-timeout", place, message, remedy));
+    }
+    if let Some((Hedge::After(delay), whole)) = policy.hedge.as_ref().zip(policy.deadline)
+        && *delay >= whole
+    {
+        let message = format!(
+            "`hedge` ({delay:?}) is not below `deadline` ({whole:?}), so nothing is ever hedged"
+        );
+        let remedy = "lower it, or remove it";
+        warnings.push(Warning::new("late-hedge", place, message, remedy));
+    }
+    let base = policy.backoff.base;
+    if let Some(whole) = policy.deadline
+        && policy.attempts > 1
+        && base.min(policy.backoff.cap) > whole
+    {
+        let message = format!(
+            "`backoff.base` ({base:?}) is above `deadline` ({whole:?}), so a retry may find no \
+             time to start"
+        );
+        let remedy = format!("lower it, to {:?} say, or set `attempts = 1`", whole / 10);
+        warnings.push(Warning::new("long-backoff", place, message, remedy));
     }
     for status in STATUSES_AFTER_WORK {
         if policy.no_effect_statuses.contains(&status) {

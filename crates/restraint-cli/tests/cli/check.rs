@@ -87,8 +87,63 @@ fn each_unwise_setting_gets_one_warning_with_its_place_and_a_remedy() {
         ),
         (
             format!("admin_token = '$ADMIN_TOKEN'\n{WISE}"),
-            "unexpanded-token",
-            "admin_token",
+            "unexpanded-variable",
+            "`admin_token` on line 1",
+        ),
+        (
+            WISE.replace("stock:", "$host:"),
+            "unexpanded-variable",
+            "`upstreams` on line 12",
+        ),
+        (
+            WISE.replace("stock:", "stock.$(NAMESPACE):"),
+            "unexpanded-variable",
+            "upstreams",
+        ),
+        (
+            with("[[listener.route]]\npath = '/orders/{id}'"),
+            "path-pattern",
+            "/orders/{id}",
+        ),
+        (
+            with("[[listener.route]]\npath = '/:shop/orders'"),
+            "path-pattern",
+            "/:shop",
+        ),
+        (
+            with(&format!("{route}\nmethods = ['GTE', 'PUT']")),
+            "unknown-method",
+            "/a",
+        ),
+        (
+            WISE.replace("127.0.0.1:3000", "localhost:8080"),
+            "upstream-loop",
+            "0.0.0.0:8080",
+        ),
+        (
+            WISE.replace("stock:8080", "127.0.0.1:8081"),
+            "upstream-loop",
+            "127.0.0.1:8081",
+        ),
+        (
+            format!("admin = '0.0.0.0:8081'\n{WISE}"),
+            "port-clash",
+            "127.0.0.1:8081",
+        ),
+        (
+            WISE.replace(":8081", ":8080"),
+            "port-clash",
+            "127.0.0.1:8080",
+        ),
+        (
+            with(&format!("hedge = '5s'\n{route}")),
+            "late-hedge",
+            "stock",
+        ),
+        (
+            with("backoff = { base = '10s', cap = '20s' }"),
+            "long-backoff",
+            "stock",
         ),
     ] {
         let warnings = json(&settings)["warnings"].take();
@@ -121,6 +176,11 @@ fn wise_settings_get_no_warning() {
             "{WISE}[[listener.route]]\npath = '/a/b'\n[[listener.route]]\npath = '/a'\n\
              methods = ['GET']\n[[listener.route]]\npath = '/a'\n[[listener.route]]\npath = '/ab'"
         ),
+        format!("{WISE}hedge = '1s'\nattempts = 2\nbackoff.base = '1s'"),
+        format!("{WISE}[[listener.route]]\npath = '/$metadata/a:b'\nmethods = ['get', 'MKCOL']"),
+        format!("admin = '127.0.0.2:8081'\nadmin_token = 'pa$SWORD'\n{WISE}"),
+        WISE.replace("stock:8080", "10.0.0.7:8081"),
+        WISE.replace("stock:8080", "127.0.0.1:8080"),
         only_outbound.replace("trusted = true", ""),
         two_public.replace("trusted = true", ""),
     ] {
@@ -212,6 +272,9 @@ fn variables_are_expanded_and_a_token_is_never_printed() {
             "\"Bearer ${ADMIN_TOKEN}\"",
         ),
         ("admin_token = ${ADMIN_TOKEN}", "only inside a string"),
+        ("workers = ${N}", "can't come from a variable"),
+        ("workers = '${UNSET:-2}'", "can't come from a variable"),
+        ("watch = '${UNSET:-true}'", "can't come from a variable"),
         ("admin_token = '${ADMIN_TOKEN'", "write $${"),
     ] {
         let (exit, _, stderr) = check(&format!("{line}\n{WISE}"), &[]);
