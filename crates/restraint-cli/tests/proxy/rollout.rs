@@ -119,6 +119,26 @@ async fn an_observed_upstream_that_is_down_gets_the_proxys_usual_error() {
 }
 
 #[tokio::test]
+async fn an_observed_request_that_meets_a_dead_address_is_sent_once_to_a_live_one() {
+    let ((dead, _port), live) = (reserve(), Upstream::echo());
+    let proxy = Proxy::start(&several(&[dead, live.address], "mode = 'observe'")).await;
+    for _ in 0..20 {
+        let reply = send(proxy.address(), "POST /", &[], "pay").await;
+        assert_eq!((reply.status, &*reply.body), (200, "pay"));
+    }
+    assert_eq!(live.hits(), 20);
+    notice(&proxy, "addresses", &dead.to_string()).await;
+
+    drop(live);
+    eventually("the usual error", async || {
+        let reply = get(proxy.address(), "/").await;
+        let is_refused = reply.header("proxy-status").contains("connection_refused");
+        (reply.status == 502 && is_refused).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn each_fault_is_handled_as_the_real_thing_would_be() {
     let upstream = Upstream::answering(200);
     let mut keys = "breaker = false\nbudget = false\ndeadline = '2s'\n".to_owned();

@@ -33,8 +33,8 @@ struct Inner {
     served_by: ServedBy,
     /// The dependency under whose limit an abandoned request keeps its place.
     limit: Option<Dependency>,
-    /// Its balancer leaves out an address, which is tried once no healthy one is left.
-    has_reserve: bool,
+    /// Another address, of any URL, takes its place as soon as it takes no connection.
+    has_stand_in: bool,
 }
 
 /// A request extension that asks for [`ServedBy`] on the response.
@@ -50,14 +50,14 @@ impl Endpoint {
         origin: &Arc<Origin>,
         replica: Option<Arc<Replica>>,
         limit: Option<Dependency>,
-        has_reserve: bool,
+        has_stand_in: bool,
     ) -> Self {
         let inner = Inner {
             origin: Arc::clone(origin),
             replica,
             served_by: ServedBy(origin.destination.url.to_string().into()),
             limit,
-            has_reserve,
+            has_stand_in,
         };
         Self {
             inner: Arc::new(inner),
@@ -148,10 +148,10 @@ impl Inner {
 
     /// Says that a replica took no connection. Returns whether another address may.
     fn pass_over(&self, replica: &Arc<Replica>) -> bool {
-        if self.has_reserve {
+        if self.has_stand_in {
             replica.mark_unreachable();
         }
-        self.origin.pass_over(replica) || self.has_reserve
+        self.origin.pass_over(replica) || self.has_stand_in
     }
 }
 

@@ -9,7 +9,7 @@ use arc_swap::ArcSwapOption;
 use http::Request;
 use restraint::balance::{Balancer, Upstream};
 use restraint::http::{Client, RequestBody};
-use restraint::policy::{AdmissionPolicy, BreakerKey, Limit};
+use restraint::policy::{AdmissionPolicy, BreakerKey, Limit, Mode};
 use restraint::{BreakerLayer, BreakerMode, BreakerState, Dependency, Policy, Snapshot};
 use tokio::time::Instant;
 use tower_service::Service;
@@ -275,11 +275,15 @@ impl Roster {
         }
         // A check is older news than a connection that failed, so passing one is not enough.
         let has_reserve = retain_if_any(&mut chosen, |(_, it)| it.is(Replica::is_healthy));
+        // Where calls are only observed, no retry or breaker steers around a dead URL.
+        let reachable = chosen.iter().filter(|(_, it)| it.is(Replica::is_reachable));
+        let has_stand_in =
+            has_reserve || (self.policy.mode == Mode::Observe && reachable.count() > 1);
 
         let (mut http, mut grpc) = (Vec::new(), Vec::new());
         for (origin, member) in chosen {
             let (replica, limit) = (member.replica.clone(), self.limit.clone());
-            let endpoint = Endpoint::new(origin, replica, limit, has_reserve);
+            let endpoint = Endpoint::new(origin, replica, limit, has_stand_in);
             http.push(member.upstream.http(endpoint.clone()));
             grpc.push(member.upstream.grpc(endpoint));
         }

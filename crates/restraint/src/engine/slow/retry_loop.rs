@@ -267,6 +267,17 @@ impl<'a, K: Stages, X: Exchange> RetryLoop<'a, K, X> {
         let ledger = &mut self.call.ledger;
         let next = match &mut self.history.shadow {
             Some(shadow) if K::RETRY && interrupted.is_none() => {
+                // Without a relay in its way, the caller would itself have tried the next address.
+                if outcome.unread
+                    && self.call.context.is_relay()
+                    && matches!(
+                        ledger.next(&outcome, &self.engine.policy, room, || 0.0),
+                        Next::Resend
+                    )
+                {
+                    attempt.launch(Gate::passed());
+                    return Continue(());
+                }
                 shadow.failed::<K, X>(&outcome, self.engine, self.exchange, now);
                 Next::Stop(shadow::report(self.engine, ledger, &outcome, room))
             }
