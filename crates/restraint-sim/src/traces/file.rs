@@ -155,7 +155,7 @@ fn write_loads(out: &mut String, graph: &Graph, names: &[String]) {
         };
         let _ = writeln!(
             out,
-            "[[load]]\nservice = {}\nrate = {}    # TODO: requests a second; the traces have {count}\n\
+            "[[load]]\nservice = {}\nrate = {}    # TODO: requests a second. Made up, from the {count} in the traces\n\
              # patience = \"3s\"    # TODO: when does a user give up?",
             quoted(name),
             three_digits(count as f64 * scale)

@@ -6,6 +6,7 @@
 mod file;
 mod formats;
 mod graph;
+mod peer;
 mod span;
 mod visits;
 

@@ -2,17 +2,8 @@
 
 use std::ops::Range;
 
-/// The attributes that name the far side of a call, the best first.
-const PEER_KEYS: [&str; 8] = [
-    "peer.service",
-    "db.system.name",
-    "db.system",
-    "db.type",
-    "messaging.system",
-    "server.address",
-    "net.peer.name",
-    "peer.hostname",
-];
+use super::peer::peer;
+
 const MAX_NAME_LENGTH: usize = 100;
 
 #[derive(Clone, Debug, Default)]
@@ -43,15 +34,11 @@ pub(super) enum Kind {
 
 impl Span {
     /// Fills in what its attributes say. `attribute` gives the text of one.
-    pub(super) fn with_attributes<'a>(
-        mut self,
-        attribute: impl Fn(&str) -> Option<&'a str>,
-    ) -> Self {
-        let named = || PEER_KEYS.iter().find_map(|key| name(attribute(key)?));
-        self.peer = self.peer.or_else(named);
+    pub(super) fn with_attributes(mut self, attribute: impl Fn(&str) -> Option<String>) -> Self {
+        self.peer = self.peer.or_else(|| peer(&attribute));
         let method = attribute("http.request.method").or_else(|| attribute("http.method"));
-        let is_unsafe =
-            ["POST", "PATCH"].map(|it| method.is_some_and(|m| it.eq_ignore_ascii_case(m)));
+        let method = method.unwrap_or_default();
+        let is_unsafe = ["POST", "PATCH"].map(|it| it.eq_ignore_ascii_case(&method));
         // Every gRPC call is a POST.
         let is_rpc = attribute("rpc.system")
             .or_else(|| attribute("grpc.path"))

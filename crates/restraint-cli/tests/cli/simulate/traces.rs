@@ -160,6 +160,51 @@ fn a_client_and_its_server_may_share_an_id() {
 }
 
 #[test]
+fn a_peer_is_named_by_its_address_and_its_kind() {
+    #[rustfmt::skip]
+    let cases = [
+        (json!({ "db.system": "mysql", "server.address": "orders", "server.port": 3306 }), "mysql@orders"),
+        (json!({ "db.system": "mysql", "net.peer.name": "users" }), "mysql@users"),
+        (json!({ "db.system": "redis", "server.address": "users" }), "redis@users"),
+        (json!({ "db.system": "redis", "server.address": "redis" }), "redis"),
+        (json!({ "db.system": "sqlite" }), "sqlite"),
+        (json!({ "db.system": "mysql", "server.address": "users", "peer.service": "bank" }), "bank"),
+        (json!({ "server.address": "localhost", "server.port": 81 }), "localhost:81"),
+        (json!({ "url.full": "https://me:secret@pay.example:8443/a b?c" }), "pay.example"),
+        (json!({ "http.url": "http://10.0.0.1:82/" }), "10.0.0.1:82"),
+        (json!({ "http.url": "/login?next=http://elsewhere/" }), ""),
+    ];
+    let mut spans = vec![json!({ "traceId": "1", "spanId": "ff", "kind": 2 })];
+    for ((attributes, _), id) in cases.iter().zip(1..) {
+        let attribute = |(key, value): (&String, &Value)| {
+            let kind = if value.is_number() {
+                "intValue"
+            } else {
+                "stringValue"
+            };
+            json!({ "key": key, "value": { kind: value } })
+        };
+        let attributes: Value = attributes
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(attribute)
+            .collect();
+        spans.push(json!({
+            "traceId": "1", "spanId": id.to_string(), "parentSpanId": "ff", "kind": 3,
+            "attributes": attributes,
+        }));
+    }
+    let system = system(&[&json!({ "resourceSpans": [{ "scopeSpans": [{ "spans": spans }] }] })]);
+    let mut found: Vec<_> = system["service"].as_table().unwrap().keys().collect();
+    // The caller has no name, and the last call has no peer.
+    let mut expected = cases.map(|(_, name)| if name.is_empty() { "unknown" } else { name });
+    found.sort();
+    expected.sort_unstable();
+    assert_eq!(found, expected);
+}
+
+#[test]
 fn several_traces_give_shares_and_a_spread() {
     let traces = (1..=4).map(|trace| {
         let spans = [
@@ -244,6 +289,8 @@ fn a_file_that_is_no_trace_is_named_with_the_reason() {
             "[{\"duration\": \"n/a\"}]",
             "a time is \"n/a\" and not a number at line 1",
         ),
+        ("5", "expected an object with traces, or a list of spans"),
+        ("{\"data\": [5]}", "expected a trace at line 1"),
         ("[{\"id\": \"1\"}]", "missing field `traceId`"),
         (
             r#"[{"traceId": "1", "id": "1", "binaryAnnotations": []}]"#,

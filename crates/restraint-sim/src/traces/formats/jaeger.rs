@@ -3,24 +3,27 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Number, Sink, number};
+use super::{Number, Sink, number, text};
 use crate::traces::span::{self, Kind};
 
 pub(super) type Processes = HashMap<String, Process>;
 
 #[derive(Deserialize)]
+#[serde(expecting = "a trace")]
 pub(super) struct Trace {
     pub(super) spans: Option<Vec<Span>>,
     pub(super) processes: Option<Processes>,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "a process")]
 pub(super) struct Process {
     #[serde(rename = "serviceName")]
     service: Option<String>,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "a span")]
 pub(super) struct Span {
     #[serde(rename = "traceID")]
     trace: String,
@@ -40,6 +43,7 @@ pub(super) struct Span {
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "a reference")]
 struct Reference {
     #[serde(rename = "refType")]
     kind: Option<String>,
@@ -48,6 +52,7 @@ struct Reference {
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "a tag")]
 struct Tag {
     key: String,
     #[serde(default)]
@@ -59,7 +64,7 @@ pub(super) fn read(trace: Trace, sink: &mut Sink<'_>) {
     for found in trace.spans.into_iter().flatten() {
         let tag = |key: &str| {
             let mut tags = found.tags.iter().flatten();
-            tags.find(|tag| tag.key == key)?.value.as_str()
+            text(&tags.find(|tag| tag.key == key)?.value)
         };
         let follows = |it: &Reference| it.kind.as_deref() == Some("FOLLOWS_FROM");
         let references = found.references.iter().flatten();
@@ -72,7 +77,7 @@ pub(super) fn read(trace: Trace, sink: &mut Sink<'_>) {
             id: span::id(&found.id).unwrap_or_default(),
             parent: parent.and_then(|parent| span::id(parent)),
             service: process.and_then(|process| span::name(process.service.as_ref()?)),
-            kind: Kind::parse(tag("span.kind").unwrap_or_default()),
+            kind: Kind::parse(&tag("span.kind").unwrap_or_default()),
             time: span::time(number(found.start), number(found.duration)),
             only_follows: reference.is_some_and(follows),
             ..span::Span::default()

@@ -15,6 +15,7 @@ type Sink<'a> = dyn FnMut(Span) + 'a;
 
 /// Every format but Zipkin's is an object.
 #[derive(Deserialize)]
+#[serde(expecting = "an object with traces, or a list of spans")]
 struct Object {
     /// Tempo calls them batches.
     #[serde(rename = "resourceSpans", alias = "resource_spans", alias = "batches")]
@@ -86,4 +87,13 @@ impl TryFrom<Value> for Number {
 
 fn number(found: Option<Number>) -> Option<f64> {
     found.map(|Number(number)| number)
+}
+
+/// An attribute's value, if it is text or a number.
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
 }

@@ -1,10 +1,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Number, Sink, number};
+use super::{Number, Sink, number, text};
 use crate::traces::span::{self, Kind};
 
 #[derive(Deserialize)]
+#[serde(expecting = "a resource with its spans")]
 pub(super) struct ResourceSpans {
     resource: Option<Resource>,
     #[serde(
@@ -16,17 +17,19 @@ pub(super) struct ResourceSpans {
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "a resource")]
 struct Resource {
     attributes: Option<Vec<Attribute>>,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "a scope with its spans")]
 struct Scope {
     spans: Option<Vec<Span>>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "a span")]
 struct Span {
     #[serde(alias = "trace_id")]
     trace_id: String,
@@ -44,21 +47,26 @@ struct Span {
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an attribute")]
 struct Attribute {
     key: String,
     value: Option<Text>,
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "an attribute's value")]
 struct Text {
     #[serde(rename = "stringValue", alias = "string_value")]
     text: Option<String>,
+    #[serde(default, rename = "intValue", alias = "int_value")]
+    number: Value,
 }
 
 pub(super) fn read(resources: Vec<ResourceSpans>, sink: &mut Sink<'_>) {
     for ResourceSpans { resource, scopes } in resources {
         let attributes = resource.and_then(|resource| resource.attributes);
-        let service = find(attributes.as_deref(), "service.name").and_then(span::name);
+        let service = find(attributes.as_deref(), "service.name");
+        let service = service.as_deref().and_then(span::name);
         let spans = scopes.into_iter().flatten().filter_map(|scope| scope.spans);
         for found in spans.flatten() {
             let [start, end] = [found.start_time_unix_nano, found.end_time_unix_nano]
@@ -77,9 +85,10 @@ pub(super) fn read(resources: Vec<ResourceSpans>, sink: &mut Sink<'_>) {
     }
 }
 
-fn find<'a>(attributes: Option<&'a [Attribute]>, key: &str) -> Option<&'a str> {
+fn find(attributes: Option<&[Attribute]>, key: &str) -> Option<String> {
     let attribute = attributes?.iter().find(|attribute| attribute.key == key)?;
-    attribute.value.as_ref()?.text.as_deref()
+    let value = attribute.value.as_ref()?;
+    value.text.clone().or_else(|| text(&value.number))
 }
 
 /// The standard asks for the number, and many write the name.

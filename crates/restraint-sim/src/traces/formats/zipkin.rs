@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Number, Sink, number};
+use super::{Number, Sink, number, text};
 use crate::traces::span::{self, Kind};
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "a span")]
 pub(super) struct Span {
     trace_id: String,
     id: String,
@@ -24,7 +24,7 @@ pub(super) struct Span {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", expecting = "an endpoint")]
 struct Endpoint {
     service_name: Option<String>,
 }
@@ -48,7 +48,7 @@ pub(super) fn read(
             time: span::time(number(found.timestamp), number(found.duration)),
             ..span::Span::default()
         };
-        sink(span.with_attributes(|key| found.tags.as_ref()?.get(key)?.as_str()));
+        sink(span.with_attributes(|key| text(found.tags.as_ref()?.get(key)?)));
     }
     Ok(())
 }
