@@ -69,6 +69,12 @@ fn simulate(path: &Path, args: &Args) -> Result<ExitCode, BoxError> {
     let comparison = run::compare(system, |done| progress.show(done));
     progress.clear();
     let comparison = comparison.map_err(|why| about(path, why))?;
+    if comparison.plain.requests == 0 {
+        return Err(about(
+            path,
+            "no request was sent in this run; raise `rate` or `duration`",
+        ));
+    }
 
     if args.json {
         print(&format!("{:#}\n", report::json(system, &comparison)))?;

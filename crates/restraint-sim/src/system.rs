@@ -59,8 +59,8 @@ pub struct Service {
 /// What guards a service's requests.
 #[derive(Clone, Debug)]
 pub enum Front {
-    /// A `ServerLayer`, with this policy and retry allowance.
-    Library(Policy, u32),
+    /// A `ServerLayer`, with this policy, and this retry allowance if not its usual one.
+    Library(Policy, Option<u32>),
     /// A proxy's listener, and the policy under which it calls the application.
     Proxy(Policy, Listener),
     /// Nothing, for an application whose proxy carries only its calls.
@@ -85,6 +85,15 @@ pub struct Link {
     pub policy: Policy,
     /// Set if the calls go through a proxy.
     pub listener: Option<Listener>,
+}
+
+/// The way from a caller to a service, with that service's proxy if it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hop {
+    /// The service that calls, or none for users.
+    pub from: Option<usize>,
+    /// The service that is called.
+    pub to: usize,
 }
 
 /// Calls that end before the next step's begin.
@@ -199,6 +208,12 @@ impl System {
         demand
     }
 
+    /// For each service, whether any user's request can lead to it.
+    pub fn reached(&self) -> Vec<bool> {
+        let demand = self.demand(|_| 1.0).into_iter();
+        demand.map(|calls| calls > 0.0).collect()
+    }
+
     /// Refuses a system that would take too long or too much memory.
     pub fn check_size(&self) -> Result<(), String> {
         let total = |each: &dyn Fn(&Service) -> u64| {
@@ -239,6 +254,16 @@ impl System {
             )),
             None => Ok(()),
         }
+    }
+
+    /// The start of the first fault or surge, if there is one.
+    pub(crate) fn trouble_from(&self) -> Option<Duration> {
+        let load_starts = self.loads.iter().map(|load| load.during.start);
+        let first = load_starts.clone().min()?;
+        let faults = self.services.iter().flat_map(|service| &service.faults);
+        let fault_starts = faults.map(|(fault, _)| fault.during.start);
+        let surge_starts = load_starts.filter(|start| *start > first);
+        fault_starts.chain(surge_starts).min()
     }
 
     /// The end of the last fault that ends before the requests do. With no fault at all, it is the

@@ -1,5 +1,6 @@
 //! `restraint simulate`: its output, and the helpers of the other tests.
 
+mod findings;
 mod mistakes;
 mod model;
 mod proxies;
@@ -118,7 +119,8 @@ fn the_summary_says_what_multiplies_times_out_repeats_and_recovers() {
     for expected in [
         "Fault: bank loses its replies for 60% of calls from 2 s to 4 s.",
         "Calls multiply most at bank.",
-        "3 for shop → orders, times 3 for orders → bank",
+        "The extra calls come from retries of shop → orders (",
+        "and orders → bank (",
         "orders's attempt timeout for stock is 1 s, but shop's attempt timeout for orders is 300 ms",
         "A write to bank can be applied twice.",
         "The trouble ends at 4 s",

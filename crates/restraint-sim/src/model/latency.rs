@@ -1,4 +1,4 @@
-use std::f64::consts::TAU;
+use std::f64::consts::{LN_2, TAU};
 use std::time::Duration;
 
 use rand::RngExt;
@@ -35,6 +35,14 @@ impl Latency {
                 Duration::try_from_secs_f64(mean).unwrap_or(Duration::MAX)
             }
             Self::LongTail(usual) => usual.mul_f64(0.99 + 0.01 * 50.0),
+        }
+    }
+
+    /// The time that half of the calls take at most.
+    pub(crate) fn median(self) -> Duration {
+        match self {
+            Self::Steady(median) | Self::Skewed { median, .. } | Self::LongTail(median) => median,
+            Self::Exponential(mean) => mean.mul_f64(LN_2),
         }
     }
 

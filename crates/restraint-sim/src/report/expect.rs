@@ -9,7 +9,7 @@ use crate::system::System;
 
 /// What the run with restraint must achieve.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Expect {
     /// The most at any service.
     pub amplification: Option<f64>,
@@ -37,7 +37,7 @@ impl Expect {
         if let Some(most) = self.recovery
             && outcome.recovery.is_none_or(|found| found > most)
         {
-            let found = match (outcome.recovery, system.calm_from()) {
+            let found = match (outcome.recovery, outcome.calm_from) {
                 (Some(found), _) => format!("takes {}", time(found)),
                 (None, Some(_)) => "never comes".to_owned(),
                 (None, None) => "never begins, since no fault ends while requests come".to_owned(),

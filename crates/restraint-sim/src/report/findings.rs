@@ -1,37 +1,30 @@
 //! What a comparison means, in plain words.
 
-use restraint::Policy;
+use std::time::Duration;
 
-use super::text::{count, number, percent, time, times};
-use super::timeouts;
-use crate::run::{Comparison, MAX_UNDER_WAY, Mode, Outcome};
-use crate::system::{Front, Service, System};
+use super::text::{count, hop, list, main_causes, number, percent, time, times};
+use super::ways::{Way, ways};
+use super::{losses, timeouts, writes};
+use crate::run::{Comparison, HEALTHY, MAX_UNDER_WAY, Mode, Outcome};
+use crate::system::{Hop, Service, System};
 
 /// Calls count as multiplied from this factor on.
 pub(super) const MULTIPLIED: f64 = 1.1;
-/// A difference in the share that succeeds that is worth a word.
-const NOTABLE: f64 = 0.01;
 /// The most findings of one kind.
 const MOST_OF_A_KIND: usize = 4;
-
-/// The way to a service on which retries multiply the most.
-#[derive(Clone)]
-struct Way {
-    /// The hops that retry, with their attempts.
-    hops: Vec<(String, u32)>,
-    /// A hop above, on any way, that even restraint retries.
-    repeats_as_a_read: Option<String>,
-}
 
 pub(super) fn findings(system: &System, comparison: &Comparison) -> Vec<String> {
     let ways = ways(system);
     let kinds = [
+        Vec::from_iter(health(system, comparison)),
+        timeouts::shorter_than_their_work(system),
         Vec::from_iter(recovery(system, comparison)),
         Vec::from_iter(multiplication(system, comparison, &ways)),
         overloads(system),
-        writes(system, comparison, &ways),
+        writes::applied_twice(system, comparison, &ways),
         timeouts::longer_than_their_callers(system),
-        cautions(comparison),
+        Vec::from_iter(losses::fewer_succeed(system, comparison)),
+        overflows(comparison),
     ];
     let mut findings = Vec::new();
     for mut kind in kinds {
@@ -44,14 +37,37 @@ pub(super) fn findings(system: &System, comparison: &Comparison) -> Vec<String> 
     findings
 }
 
+/// How the system fares while nothing is made to go wrong.
+fn health(system: &System, comparison: &Comparison) -> Option<String> {
+    let has_trouble = system.trouble_from().is_some();
+    let shares = comparison.each(|outcome| match has_trouble {
+        true => outcome.succeeded_untroubled,
+        false => Some(outcome.succeeded),
+    });
+    if let [Some(plain), Some(restraint)] = shares
+        && plain.min(restraint) < HEALTHY
+    {
+        let when = if has_trouble {
+            "before the trouble begins"
+        } else {
+            "with no fault"
+        };
+        let (plain, restraint) = (percent(plain), percent(restraint));
+        return Some(format!(
+            "Requests fail even {when}: {plain} succeed with plain retries, and {restraint} with \
+             restraint."
+        ));
+    }
+    let advice = "Nothing is made to go wrong. Add a [[fault]] to see how the system fares.";
+    (!has_trouble && system.calm_from() == Some(Duration::ZERO)).then(|| advice.to_owned())
+}
+
 fn recovery(system: &System, comparison: &Comparison) -> Option<String> {
-    let Some(from) = system.calm_from() else {
+    let Some(from) = comparison.plain.calm_from else {
         return Some("No fault ends while requests come, so recovery is not measured.".to_owned());
     };
     if from.is_zero() {
-        let is_untried = system.services.iter().all(|it| it.faults.is_empty());
-        let advice = "Nothing is made to go wrong. Add a [[fault]] to see how the system fares.";
-        return is_untried.then(|| advice.to_owned());
+        return None;
     }
     let [plain, restraint] = comparison.each(|outcome| match outcome.recovery {
         None => "does not recover".to_owned(),
@@ -81,14 +97,18 @@ fn multiplication(system: &System, comparison: &Comparison, ways: &[Way]) -> Opt
     let Some(service) = worst(&|service| factors(service).into_iter().fold(0.0, f64::max)) else {
         let service = worst(&|service| ways[service].product())?;
         let (name, way) = (&system.services[service].name, &ways[service]);
+        let condition = match system.services[service].faults.is_empty() {
+            true => format!("If {name} failed"),
+            false => format!("If {name} answered 5xx or timed out for the whole run"),
+        };
         return Some(format!(
-            "Calls hardly multiply in this run. If {name} failed, plain retries would multiply \
-             its calls by up to {}: {}.",
+            "Calls hardly multiply in this run. {condition}, plain retries would multiply its \
+             calls by up to {}: {}.",
             number(way.product()),
             way.describe()
         ));
     };
-    let (name, way) = (&system.services[service].name, &ways[service]);
+    let name = &system.services[service].name;
     let [plain, restraint] = factors(service).map(times);
     let mut text = format!(
         "Calls multiply most at {name}. Over the run it gets {plain} the calls that it needs with \
@@ -99,10 +119,47 @@ fn multiplication(system: &System, comparison: &Comparison, ways: &[Way]) -> Opt
         let (plain, restraint) = (times(plain), times(restraint));
         text += &format!(" At the peak it is {plain} and {restraint}.");
     }
-    if way.hops.len() > 1 {
-        text += &format!(" The attempts on the way are {}.", way.describe());
+    let worse = match factors(service) {
+        [plain, restraint] if plain >= restraint => &comparison.plain,
+        _ => &comparison.restraint,
+    };
+    let hops = match retried_hops(system, worse, service).as_slice() {
+        [] => return Some(text),
+        [(only, _)] => hop(system, *only),
+        several => {
+            let describe = |&(it, factor)| format!("{} ({})", hop(system, it), times(factor));
+            list(&several.iter().map(describe).collect::<Vec<_>>(), "and")
+        }
+    };
+    Some(format!(
+        "{text} The extra calls come from retries of {hops}."
+    ))
+}
+
+/// The hops whose retries gave a service most of its extra calls, from the top down. Each has its
+/// attempts for each call.
+fn retried_hops(system: &System, outcome: &Outcome, service: usize) -> Vec<(Hop, f64)> {
+    let order = system.callers_first();
+    // The calls to `service` that one request to each service leads to.
+    let mut reach = vec![0.0; order.len()];
+    reach[service] = 1.0;
+    let mut causes = Vec::new();
+    for (depth, &to) in order.iter().enumerate().rev() {
+        for (call, link) in system.services[to].calls() {
+            reach[to] += reach[link.to] * call.share * f64::from(call.count);
+        }
+        for (&from, traffic) in &outcome.services[to].callers {
+            let factor = 1.0 + traffic.retries as f64 / traffic.firsts as f64;
+            let extra = traffic.retries as f64 * reach[to];
+            causes.push(((depth, Hop { from, to }, factor), extra));
+        }
     }
-    Some(text)
+    let mut causes = main_causes(causes);
+    causes.sort_by_key(|((depth, ..), _)| *depth);
+    let hops = causes
+        .into_iter()
+        .map(|((_, hop, factor), _)| (hop, factor));
+    hops.collect()
 }
 
 /// The most calls in one step, over the most that were needed in one.
@@ -135,74 +192,8 @@ fn overloads(system: &System) -> Vec<String> {
     services.filter_map(overload).collect()
 }
 
-fn writes(system: &System, comparison: &Comparison, ways: &[Way]) -> Vec<String> {
-    let mut findings = Vec::new();
-    for (index, service) in system.services.iter().enumerate() {
-        let mut risks = Vec::new();
-        for (caller, way) in system.services.iter().zip(ways) {
-            let writes = caller.calls().filter(|(call, _)| call.is_write);
-            for (_, link) in writes.filter(|(_, link)| link.to == index) {
-                let hop = format!("{} → {}", caller.name, service.name);
-                risks.extend(risk(&caller.name, hop, &link.policy, way));
-            }
-        }
-        let applied = comparison.each(|outcome| outcome.services[index].duplicate_writes);
-        let measured = match applied.map(count) {
-            _ if applied == [0, 0] && risks.is_empty() => continue,
-            _ if applied == [0, 0] => "None was in this run.".to_owned(),
-            [plain, restraint] => {
-                format!(
-                    "That happened to {plain} with plain retries, and to {restraint} with restraint."
-                )
-            }
-        };
-        risks.truncate(1);
-        risks.push(measured);
-        let (name, rest) = (&service.name, risks.join(" "));
-        findings.push((
-            applied,
-            format!("A write to {name} can be applied twice. {rest}"),
-        ));
-    }
-    findings.sort_by_key(|([plain, restraint], _)| std::cmp::Reverse((*restraint, *plain)));
-    findings.into_iter().map(|(_, text)| text).collect()
-}
-
-/// Why a write that `caller` makes may be repeated, if it may.
-fn risk(caller: &str, hop: String, policy: &Policy, way: &Way) -> Option<String> {
-    if policy.idempotency_keys {
-        None
-    } else if policy.repeatable && policy.attempts > 1 {
-        Some(format!(
-            "Even restraint resends it, since {hop} is `repeatable`."
-        ))
-    } else if let Some(read) = &way.repeats_as_a_read {
-        Some(format!(
-            "Even restraint may repeat it, since {read} leads to it and counts as safe to repeat."
-        ))
-    } else if policy.attempts > 1 {
-        Some(format!(
-            "Plain retries in {caller} resend it when its answer is late or lost."
-        ))
-    } else {
-        let (above, _) = way.hops.last()?;
-        Some(format!(
-            "Plain retries of {above} make {caller} send it again."
-        ))
-    }
-}
-
-fn cautions(comparison: &Comparison) -> Vec<String> {
+fn overflows(comparison: &Comparison) -> Vec<String> {
     let mut cautions = Vec::new();
-    let [plain, restraint] = comparison.each(|outcome| outcome.succeeded);
-    if plain - restraint >= NOTABLE {
-        cautions.push(format!(
-            "Fewer requests succeed with restraint: {} against {}. It gives up calls that plain \
-             retries go on with. If the services can bear those, loosen its budget, breaker or limits.",
-            percent(restraint),
-            percent(plain)
-        ));
-    }
     let overflowed = comparison.each(|outcome| outcome.overflowed);
     for (mode, calls) in Mode::BOTH.into_iter().zip(overflowed) {
         if calls > 0 {
@@ -215,58 +206,4 @@ fn cautions(comparison: &Comparison) -> Vec<String> {
         }
     }
     cautions
-}
-
-fn ways(system: &System) -> Vec<Way> {
-    let start = Way {
-        hops: Vec::new(),
-        repeats_as_a_read: None,
-    };
-    let mut ways = vec![start; system.services.len()];
-    let mut gets_reads = vec![false; system.services.len()];
-    for load in &system.loads {
-        gets_reads[load.service] |= !load.is_write;
-    }
-    for index in system.callers_first() {
-        let service = &system.services[index];
-        if let Front::Proxy(policy, _) = &service.front {
-            let hop = format!("the proxy → {}", service.name);
-            ways[index] = ways[index].then(hop, policy, gets_reads[index]);
-        }
-        for (call, link) in service.calls() {
-            gets_reads[link.to] |= !call.is_write;
-            let hop = format!("{} → {}", service.name, system.services[link.to].name);
-            let way = ways[index].then(hop, &link.policy, !call.is_write);
-            let known = &mut ways[link.to];
-            if way.product() > known.product() {
-                known.hops = way.hops;
-            }
-            known.repeats_as_a_read = known.repeats_as_a_read.take().or(way.repeats_as_a_read);
-        }
-    }
-    ways
-}
-
-impl Way {
-    fn then(&self, hop: String, policy: &Policy, is_read: bool) -> Self {
-        let mut way = self.clone();
-        if policy.attempts > 1 {
-            if is_read || policy.repeatable {
-                way.repeats_as_a_read = Some(hop.clone());
-            }
-            way.hops.push((hop, policy.attempts));
-        }
-        way
-    }
-
-    fn product(&self) -> f64 {
-        let attempts = self.hops.iter().map(|(_, attempts)| f64::from(*attempts));
-        attempts.product()
-    }
-
-    fn describe(&self) -> String {
-        let describe = |(hop, attempts): &(String, u32)| format!("{attempts} for {hop}");
-        let hops: Vec<_> = self.hops.iter().map(describe).collect();
-        hops.join(", times ")
-    }
 }

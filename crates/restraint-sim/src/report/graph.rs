@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use unicode_width::UnicodeWidthStr;
+
 use super::chart::{COLOURS, INK, QUIET};
 use super::findings::MULTIPLIED;
 use super::text::{Html, count, times};
@@ -140,9 +142,11 @@ fn draw_line(out: &mut String, slots: &[Slot], line: &[usize], is_write: bool) {
 }
 
 fn draw_box(out: &mut String, slot: &Slot, service: &Service, has_users: bool, factors: [f64; 2]) {
-    let mut name: String = service.name.chars().take(NAME_LENGTH).collect();
-    if name.len() < service.name.len() {
-        name.pop();
+    let mut name: String = service.name.chars().take(NAME_LENGTH + 1).collect();
+    if service.name.width() > NAME_LENGTH || name.len() < service.name.len() {
+        while name.width() >= NAME_LENGTH {
+            name.pop();
+        }
         name.push('…');
     }
     let mut notes = Vec::new();

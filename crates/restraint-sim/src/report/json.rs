@@ -15,7 +15,7 @@ fn result(system: &System, outcome: &Outcome) -> Value {
         let figures = json!({
             "calls": measured.calls,
             "amplification": measured.amplification(),
-            "duplicate_writes": measured.duplicate_writes,
+            "duplicate_writes": measured.duplicate_writes(),
         });
         services.insert(service.name.clone(), figures);
     }

@@ -5,10 +5,13 @@ mod expect;
 mod findings;
 mod graph;
 mod json;
+mod losses;
 mod page;
 mod table;
 mod text;
 mod timeouts;
+mod ways;
+mod writes;
 
 pub use expect::Expect;
 pub use json::json;

@@ -7,12 +7,13 @@ use std::time::Duration;
 use super::chart::Chart;
 use super::findings::findings;
 use super::graph;
-use super::table::{by_amplification, setting, totals};
+use super::table::{by_interest, setting, totals};
 use super::text::{Html, count, times};
 use crate::run::{Comparison, Outcome};
 use crate::system::System;
 
-/// The most services that get a chart, of those whose calls differ from what they need.
+/// The most services that get a chart, of those that have a fault or whose calls differ from
+/// what they need.
 const SERVICES_CHARTED: usize = 7;
 /// Of a chart that takes the page's width, and of one that takes half.
 const WIDTHS: (f64, f64) = (1000.0, 520.0);
@@ -100,11 +101,12 @@ fn charts<'a>(
     ];
     let step = comparison.plain.timeline.step.as_secs_f64();
     let per_second = |counts: &[u64]| counts.iter().map(|it| Some(*it as f64 / step)).collect();
-    let mut services = by_amplification(system, comparison);
+    let mut services = by_interest(system, comparison);
     let first = services[0];
     services.retain(|index| {
         let factors = comparison.each(|outcome| outcome.services[*index].amplification());
-        *index == first || factors.iter().any(|factor| (factor - 1.0).abs() >= 0.02)
+        let has_fault = !system.services[*index].faults.is_empty();
+        *index == first || has_fault || factors.iter().any(|factor| (factor - 1.0).abs() >= 0.02)
     });
     for index in services.into_iter().take(SERVICES_CHARTED) {
         let title = format!("Calls a second to {}", system.services[index].name);
@@ -140,7 +142,7 @@ fn services(system: &System, comparison: &Comparison) -> String {
         let cells = [
             measured.map(|it| count(it.calls)),
             measured.map(|it| times(it.amplification())),
-            measured.map(|it| count(it.duplicate_writes)),
+            measured.map(|it| count(it.duplicate_writes())),
         ];
         let _ = writeln!(
             out,

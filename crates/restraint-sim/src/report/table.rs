@@ -2,12 +2,14 @@
 
 use std::fmt::Write;
 
+use unicode_width::UnicodeWidthStr;
+
 use super::findings::findings;
 use super::text::{count, faults, millis, percent, time, times};
 use crate::run::{Comparison, Latencies, Mode, Outcome};
 use crate::system::System;
 
-/// The summary has rows for this many services, those with the most amplification.
+/// The summary has rows for this many services.
 const SERVICES_SHOWN: usize = 8;
 const WIDTH: usize = 100;
 
@@ -18,7 +20,7 @@ pub(super) type Row = (String, [String; 2]);
 pub fn summary(system: &System, comparison: &Comparison) -> String {
     let mut rows = vec![(String::new(), Mode::BOTH.map(|mode| mode.to_string()))];
     rows.extend(totals(system, comparison));
-    let mut shown = by_amplification(system, comparison);
+    let mut shown = by_interest(system, comparison);
     shown.truncate(SERVICES_SHOWN);
     for service in system.callers_first() {
         if shown.contains(&service) {
@@ -29,10 +31,11 @@ pub fn summary(system: &System, comparison: &Comparison) -> String {
     }
 
     let mut out = wrap(&setting(system, comparison), "", "") + "\n";
-    let width = rows.iter().map(|(label, _)| label.chars().count()).max();
+    let width = rows.iter().map(|(label, _)| label.width()).max();
     let width = width.unwrap_or_default();
     for (label, [plain, restraint]) in rows {
-        let _ = writeln!(out, "{label:width$}  {plain:>13}  {restraint:>11}");
+        let padding = " ".repeat(width - label.width());
+        let _ = writeln!(out, "{label}{padding}  {plain:>13}  {restraint:>11}");
     }
     if let hidden @ 1.. = system.services.len() - shown.len() {
         let _ = writeln!(out, "({hidden} more in --json and --html)");
@@ -72,7 +75,11 @@ pub(super) fn totals(system: &System, comparison: &Comparison) -> Vec<Row> {
         row("median latency", &|outcome| latency(outcome, |it| it.p50)),
         row("p99 latency", &|outcome| latency(outcome, |it| it.p99)),
     ];
-    if system.calm_from().is_some_and(|from| !from.is_zero()) {
+    if comparison
+        .plain
+        .calm_from
+        .is_some_and(|from| !from.is_zero())
+    {
         let recovery = |outcome: &Outcome| outcome.recovery.map_or("never".to_owned(), time);
         rows.push(row("recovery", &recovery));
     }
@@ -83,14 +90,16 @@ pub(super) fn totals(system: &System, comparison: &Comparison) -> Vec<Row> {
     rows
 }
 
-/// The services, from the most amplified in either run. Among equals, callers come first.
-pub(super) fn by_amplification(system: &System, comparison: &Comparison) -> Vec<usize> {
+/// The most amplified service in either run, then those with a fault, and then the rest. Each
+/// group goes by amplification, and among equals callers come first.
+pub(super) fn by_interest(system: &System, comparison: &Comparison) -> Vec<usize> {
     let most = |service: &usize| {
         let [plain, restraint] = comparison.each(|it| it.services[*service].amplification());
         plain.max(restraint)
     };
     let mut services = system.callers_first();
     services.sort_by(|a, b| most(b).total_cmp(&most(a)));
+    services[1..].sort_by_key(|service| system.services[*service].faults.is_empty());
     services
 }
 
@@ -103,7 +112,7 @@ fn wrap(text: &str, first: &str, later: &str) -> String {
         if word.ends_with(|c: char| c.is_ascii_digit()) {
             word.extend(words.next().map(|unit| format!(" {unit}")));
         }
-        let length = word.chars().count();
+        let length = word.width();
         if !is_first && column + 1 + length > WIDTH {
             let _ = write!(out, "\n{later}");
             column = later.len();

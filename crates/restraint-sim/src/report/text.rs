@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::Fault;
-use crate::system::{Service, System};
+use crate::system::{Front, Hop, Service, System};
 
 /// Text that is escaped for HTML when it is shown.
 pub(super) struct Html<'a>(pub(super) &'a str);
@@ -67,6 +67,41 @@ pub(super) fn time(time: Duration) -> String {
         Duration::ZERO => "0 s".to_owned(),
         _ => millis(time.as_secs_f64() * 1000.0),
     }
+}
+
+/// As in "a, b and c".
+pub(super) fn list(items: &[String], conjunction: &str) -> String {
+    match items {
+        [most @ .., last] if !most.is_empty() => {
+            format!("{} {conjunction} {last}", most.join(", "))
+        }
+        _ => items.concat(),
+    }
+}
+
+pub(super) fn hop(system: &System, hop: Hop) -> String {
+    let callee = &system.services[hop.to];
+    let proxy_retries = matches!(&callee.front, Front::Proxy(policy, _) if policy.attempts > 1);
+    match hop.from.map(|caller| &system.services[caller].name) {
+        Some(caller) if proxy_retries => format!("{caller} → the proxy → {}", callee.name),
+        Some(caller) => format!("{caller} → {}", callee.name),
+        None => format!("the proxy → {}", callee.name),
+    }
+}
+
+/// The causes that are worth a word, each with its share of the whole, and the largest first.
+pub(super) fn main_causes<T>(causes: impl IntoIterator<Item = (T, f64)>) -> Vec<(T, f64)> {
+    const LEAST_SHARE: f64 = 0.05;
+    const MOST_CAUSES: usize = 4;
+    let mut causes: Vec<_> = causes.into_iter().filter(|(_, it)| *it > 0.0).collect();
+    let total: f64 = causes.iter().map(|(_, size)| size).sum();
+    causes.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    let shares = causes
+        .into_iter()
+        .map(|(cause, size)| (cause, size / total));
+    let main = (0..MOST_CAUSES).zip(shares);
+    let main = main.filter(|(rank, (_, share))| *rank == 0 || *share >= LEAST_SHARE);
+    main.map(|(_, cause)| cause).collect()
 }
 
 /// Every fault, as the end of a sentence would have it.

@@ -16,7 +16,9 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::message::{Body, Endpoint, Id, Reply, Request};
-use crate::system::Listener;
+use super::refusals::Watcher;
+use super::world::World;
+use crate::system::{Hop, Listener};
 
 /// How long a fleet budget's server takes to answer.
 const FLEET_ROUND_TRIP: Duration = Duration::from_millis(1);
@@ -27,24 +29,46 @@ pub(super) struct Fleets(HashMap<(String, String), SimulatedStore>);
 
 /// A `ServerLayer` around an application.
 pub(super) fn server(
+    world: &World,
+    hop: Hop,
     policy: &Policy,
-    retry_allowance: u32,
+    retry_allowance: Option<u32>,
     application: Endpoint,
 ) -> Result<Endpoint, InvalidPolicy> {
-    let layer = ServerLayer::builder().policy(policy.clone());
-    let layer = layer.retry_allowance(retry_allowance).build()?;
-    Ok(endpoint(layer.layer(application)))
+    let mut layer = ServerLayer::builder().policy(policy.clone());
+    if let Some(retries) = retry_allowance {
+        layer = layer.retry_allowance(retries);
+    }
+    let layer = layer.build()?;
+    let server = layer.layer(application);
+    let watcher = Watcher {
+        hop,
+        policy: policy.clone(),
+        clock: world.clock,
+        snapshot: Box::new(move || layer.snapshot()),
+        is_server: true,
+    };
+    Ok(endpoint(watcher.watch(server)))
 }
 
 /// A `Dependency` on a service, in a program or behind a proxy's listener.
 pub(super) fn client(
-    name: &str,
+    world: &World,
+    hop: Hop,
     policy: &Policy,
     listener: Option<Listener>,
     replicas: &[Endpoint],
     fleets: &mut Fleets,
     seed: Id,
 ) -> Result<Endpoint, InvalidPolicy> {
+    let name = &world.system.services[hop.to].name;
+    let watcher = |dependency: Dependency| Watcher {
+        hop,
+        policy: policy.clone(),
+        clock: world.clock,
+        snapshot: Box::new(move || dependency.snapshot()),
+        is_server: false,
+    };
     let mut dependency = Dependency::builder(name).policy(policy.clone());
     if let Some(budget) = &policy.budget
         && let Some(url) = &budget.fleet
@@ -55,7 +79,9 @@ pub(super) fn client(
     }
     let dependency = dependency.seed(seed.0);
     if let ([only], None) = (replicas, listener) {
-        return Ok(endpoint(dependency.build()?.http(only.clone())));
+        let dependency = dependency.build()?;
+        let client = dependency.http(only.clone());
+        return Ok(endpoint(watcher(dependency).watch(client)));
     }
 
     let mut members = Vec::new();
@@ -66,6 +92,7 @@ pub(super) fn client(
     }
     let dependency = dependency.breaker(None).build()?;
     let client = dependency.http(Balancer::new(members));
+    let client = watcher(dependency).watch(client);
     let Some(listener) = listener else {
         return Ok(endpoint(client));
     };

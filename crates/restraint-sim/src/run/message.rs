@@ -1,8 +1,7 @@
 //! What passes between the parts of a simulated system.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,6 +9,11 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, Response, StatusCode};
 use http_body_util::Empty;
 use restraint::{BoxError, Context};
+
+use super::refusals::Refusal;
+use super::world::{UnderWay, World};
+use super::writes::Writes;
+use crate::system::Hop;
 
 pub(super) type Body = Empty<Bytes>;
 pub(super) type Reply = Result<Response<Body>, BoxError>;
@@ -30,19 +34,23 @@ pub(super) struct Request {
 /// What all the attempts of a call share.
 pub(super) struct Ticket {
     pub(super) id: Id,
+    pub(super) hop: Hop,
     pub(super) is_write: bool,
     /// Whether its service applies it only once, however often it comes.
     pub(super) has_key: bool,
     /// Those of the user's whole request, if this call can lead to any.
-    pub(super) writes: Option<Arc<Writes>>,
+    pub(super) writes: Option<Writes>,
+    /// The first protection that stopped any call of the user's request.
+    pub(super) refusal: Arc<OnceLock<Refusal>>,
+    /// The attempts that have reached its service.
+    pub(super) arrivals: AtomicU32,
     /// The exact time of the first attempt.
     pub(super) sent: Duration,
     /// The exact time of the last answer, in nanoseconds.
     pub(super) answered: AtomicU64,
+    /// A call is unfinished wherever it is: in a queue, at work, or between its attempts.
+    pub(super) _under_way: UnderWay,
 }
-
-/// How often each write has been applied.
-pub(super) type Writes = Mutex<HashMap<Id, u32>>;
 
 /// Names a call by its place among all that a user's request leads to. It is the same in both
 /// runs, and the same when a call above it is retried. Seeds are derived in the same way.
@@ -73,6 +81,28 @@ impl Request {
 }
 
 impl Ticket {
+    /// For a read. `above` is the call that it is made for.
+    pub(super) fn new(
+        world: &Arc<World>,
+        above: Option<&Self>,
+        id: Id,
+        hop: Hop,
+        sent: Duration,
+    ) -> Self {
+        Self {
+            id,
+            hop,
+            is_write: false,
+            has_key: false,
+            writes: None,
+            refusal: above.map_or_else(Arc::default, |above| Arc::clone(&above.refusal)),
+            arrivals: 0.into(),
+            sent,
+            answered: 0.into(),
+            _under_way: world.begin(),
+        }
+    }
+
     pub(super) fn note_answer(&self, at: Duration) {
         self.answered.fetch_max(at.as_nanos() as u64, Relaxed);
     }

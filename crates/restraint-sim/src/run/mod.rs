@@ -8,18 +8,22 @@ mod message;
 mod outcome;
 mod plain;
 mod process;
+mod refusals;
 mod tally;
 mod users;
 mod wiring;
 mod world;
+mod writes;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-pub use outcome::{Comparison, Latencies, Mode, Outcome, ServiceOutcome, Timeline};
+pub use outcome::{Comparison, Latencies, Mode, Outcome, ServiceOutcome, Timeline, Traffic};
+pub use refusals::{Protection, Refusal};
 use restraint::BoxError;
+pub(crate) use tally::HEALTHY;
 use tokio::time::sleep;
 pub use world::MAX_UNDER_WAY;
 use world::World;

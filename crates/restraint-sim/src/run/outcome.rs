@@ -1,7 +1,11 @@
 //! What a run measured.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
+
+use super::refusals::Refusal;
+use crate::system::Hop;
 
 /// A way to run a system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +34,10 @@ pub struct Outcome {
     pub succeeded: f64,
     /// Of those, if there were any.
     pub latency: Option<Latencies>,
+    /// The share that succeeded of those that ended before any fault or surge, if enough did.
+    pub succeeded_untroubled: Option<f64>,
+    /// When the trouble ended, if any request was sent after that.
+    pub calm_from: Option<Duration>,
     /// From the end of the last fault until 95% succeed and go on doing so, if they ever do.
     pub recovery: Option<Duration>,
     /// In the system's order.
@@ -58,12 +66,23 @@ pub struct ServiceOutcome {
     pub calls: u64,
     /// The calls that it would get if none failed.
     pub needed: u64,
-    /// Writes that it applied more than once.
-    pub duplicate_writes: u64,
+    /// Its calls, by the service that made them, or none for users.
+    pub callers: BTreeMap<Option<usize>, Traffic>,
+    /// Writes that it applied more than once, by the hop whose retry did that.
+    pub duplicates: BTreeMap<Hop, u64>,
     /// Its calls in each step of the timeline.
     pub calls_by_step: Vec<u64>,
     /// What the requests of each step needed of it.
     pub needed_by_step: Vec<u64>,
+}
+
+/// The attempts that reached a service by one hop.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Traffic {
+    /// The first of each call.
+    pub firsts: u64,
+    /// The others.
+    pub retries: u64,
 }
 
 /// The users' requests, by the step in which they were sent.
@@ -77,6 +96,8 @@ pub struct Timeline {
     pub good: Vec<u64>,
     /// The time that those took together.
     pub took: Vec<Duration>,
+    /// How many failed after a protection had stopped one of their calls.
+    pub refused: BTreeMap<Refusal, Vec<u64>>,
 }
 
 impl Mode {
@@ -103,11 +124,19 @@ impl Comparison {
 impl Outcome {
     /// Writes that were applied more than once.
     pub fn duplicate_writes(&self) -> u64 {
-        self.services.iter().map(|it| it.duplicate_writes).sum()
+        self.services
+            .iter()
+            .map(ServiceOutcome::duplicate_writes)
+            .sum()
     }
 }
 
 impl ServiceOutcome {
+    /// Writes that it applied more than once.
+    pub fn duplicate_writes(&self) -> u64 {
+        self.duplicates.values().sum()
+    }
+
     /// Its calls over the number that it would get with no retry. It is 1 if it needs none.
     pub fn amplification(&self) -> f64 {
         match self.needed {

@@ -1,6 +1,7 @@
 //! One replica's application: it does its own work, then makes its calls, and then answers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,17 +10,17 @@ use futures_util::future::{Either, join_all};
 use http::header::RETRY_AFTER;
 use http::{Response, StatusCode};
 use restraint::Context;
-use restraint::http::CALL;
+use restraint::http::{CALL, CallHeader};
 use tokio::sync::oneshot;
 
 use super::message::{Body, Endpoint, Id, Reply, Request, Ticket, is_success, response};
 use super::world::{UnderWay, World, lock};
 use crate::model::{Failure, Machine, Trouble, Worker};
-use crate::system::{Call, Front, Service, Step};
+use crate::system::{Call, Front, Hop, Service, Step};
 
 pub(super) struct Process {
     pub(super) world: Arc<World>,
-    pub(super) service: usize,
+    service: usize,
     /// One for each of the service's links.
     clients: Vec<Endpoint>,
     state: Mutex<State>,
@@ -31,17 +32,26 @@ struct State {
     queue: VecDeque<Job>,
     /// Requests at the head of the queue that nobody waits for. They are only counted, so that a
     /// backlog takes no memory.
-    past_deadline: u64,
-    without_deadline: u64,
+    forgotten: BTreeMap<Forgotten, u64>,
     /// The id of the last of those to be served.
     last_forgotten: Id,
+}
+
+/// What a request that nobody waits for still hands down to its calls.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Forgotten {
+    PastDeadline,
+    /// A caller above owns the retries.
+    Owned,
+    Unowned,
 }
 
 struct Job {
     request: Request,
     arrival: Duration,
     caller: oneshot::Sender<Response<Body>>,
-    _under_way: UnderWay,
+    /// Its ticket stands for the first attempt, but every further one takes memory too.
+    _retry: Option<UnderWay>,
 }
 
 /// When a step or a call ended, and the answer that its failure leads to.
@@ -62,8 +72,7 @@ impl Process {
         let state = State {
             machine: Machine::new(model.latency, model.workers, faults.clone(), seed.0),
             queue: VecDeque::new(),
-            past_deadline: 0,
-            without_deadline: 0,
+            forgotten: BTreeMap::new(),
             last_forgotten: seed,
         };
         let process = Arc::new(Self {
@@ -99,7 +108,7 @@ impl Process {
     }
 
     fn accept(self: &Arc<Self>, request: Request) -> impl Future<Output = Reply> + use<> {
-        let (clock, under_way) = (self.world.clock, self.world.begin());
+        let clock = self.world.clock;
         let arrival = request.ticket.time(clock.now());
         let state = &mut *lock(&self.state);
         let (end, outcome) = match state.machine.screen(arrival) {
@@ -111,11 +120,12 @@ impl Process {
             Ok(()) => {
                 self.apply(&request.ticket);
                 let (caller, answer) = oneshot::channel();
+                let is_retry = request.ticket.arrivals.load(Relaxed) > 1;
                 state.queue.push_back(Job {
                     request,
                     arrival,
                     caller,
-                    _under_way: under_way,
+                    _retry: is_retry.then(|| self.world.begin()),
                 });
                 self.dispatch(state);
                 return Either::Left(async { Ok(answer.await?) });
@@ -123,7 +133,6 @@ impl Process {
         };
         let ticket = request.ticket;
         Either::Right(async move {
-            let _under_way = under_way;
             clock.reach(end).await;
             ticket.note_answer(end);
             Ok(answer(outcome))
@@ -135,13 +144,9 @@ impl Process {
         if let Some(writes) = &ticket.writes
             && ticket.is_write
             && !ticket.has_key
+            && let Some(retried) = writes.apply(ticket.id)
         {
-            let mut writes = lock(writes);
-            let times = writes.entry(ticket.id).or_default();
-            *times += 1;
-            if *times == 2 {
-                self.world.tally().duplicate(self.service);
-            }
+            self.world.tally().duplicate(self.service, retried);
         }
     }
 
@@ -149,9 +154,8 @@ impl Process {
     fn dispatch(self: &Arc<Self>, state: &mut State) {
         let clock = self.world.clock;
         loop {
-            let has_forgotten = state.past_deadline + state.without_deadline > 0;
             let arrival = match state.queue.front() {
-                _ if has_forgotten => clock.now(),
+                _ if !state.forgotten.is_empty() => clock.now(),
                 Some(job) => job.arrival,
                 None => return,
             };
@@ -166,30 +170,37 @@ impl Process {
 
     /// A stand-in for one of the requests that were only counted.
     fn recall(&self, state: &mut State) -> Option<Job> {
-        let mut context = None;
-        if state.past_deadline > 0 {
-            state.past_deadline -= 1;
-            context = Some(Context::new().with_timeout(Duration::ZERO));
-        } else {
-            state.without_deadline = state.without_deadline.checked_sub(1)?;
+        let mut entry = state.forgotten.first_entry()?;
+        let kind = *entry.key();
+        *entry.get_mut() -= 1;
+        if *entry.get() == 0 {
+            entry.remove();
         }
         state.last_forgotten = state.last_forgotten.part(0);
-        let ticket = Ticket {
-            id: state.last_forgotten,
-            is_write: false,
-            has_key: false,
-            writes: None,
-            sent: Duration::ZERO,
-            answered: 0.into(),
+        let hop = Hop {
+            from: None,
+            to: self.service,
         };
+        let ticket = Ticket::new(&self.world, None, state.last_forgotten, hop, Duration::ZERO);
+        let mut request = Request::new(Arc::new(ticket));
+        match kind {
+            Forgotten::PastDeadline => {
+                request.context = Some(Context::new().with_timeout(Duration::ZERO));
+            }
+            Forgotten::Owned => {
+                // A call takes the header where it can't take the context.
+                let mut header = CallHeader::default();
+                header.owned = true;
+                request.headers.insert(CALL, header.to_value());
+                request.context = Some(Context::new().with_retries_owned());
+            }
+            Forgotten::Unowned => {}
+        }
         Some(Job {
-            request: Request {
-                context,
-                ..Request::new(Arc::new(ticket))
-            },
+            request,
             arrival: Duration::ZERO,
             caller: oneshot::channel().0,
-            _under_way: self.world.begin(),
+            _retry: None,
         })
     }
 
@@ -244,15 +255,21 @@ impl Process {
     }
 
     async fn call(&self, parent: &Request, call: &Call, id: Id, now: Duration) -> Ending {
+        if self.world.overflows() {
+            return (now, Err(response(StatusCode::BAD_GATEWAY)));
+        }
         let link = &self.model().links[call.link];
+        let hop = Hop {
+            from: Some(self.service),
+            to: link.to,
+        };
         let may_write = call.is_write || self.world.leads_to_writes[link.to];
+        let writes = parent.ticket.writes.as_ref().filter(|_| may_write);
         let ticket = Arc::new(Ticket {
-            id,
             is_write: call.is_write,
             has_key: call.is_write && link.policy.idempotency_keys,
-            writes: parent.ticket.writes.clone().filter(|_| may_write),
-            sent: now,
-            answered: 0.into(),
+            writes: writes.map(|writes| writes.below(hop)),
+            ..Ticket::new(&self.world, Some(&parent.ticket), id, hop, now)
         });
         let mut request = Request::new(Arc::clone(&ticket));
         let is_tied_by_id = matches!(self.model().front, Front::Proxy(..));
@@ -281,11 +298,16 @@ impl State {
             && job.caller.is_closed()
             && job.request.ticket.writes.is_none()
         {
-            match job.request.context.as_ref().and_then(Context::remaining) {
-                None => self.without_deadline += 1,
-                Some(Duration::ZERO) => self.past_deadline += 1,
+            let context = job.request.context.as_ref();
+            let is_owned = context.is_some_and(Context::retries_owned)
+                || CallHeader::from_headers(&job.request.headers).owned;
+            let kind = match context.and_then(Context::remaining) {
+                Some(Duration::ZERO) => Forgotten::PastDeadline,
                 Some(_) => return,
-            }
+                None if is_owned => Forgotten::Owned,
+                None => Forgotten::Unowned,
+            };
+            *self.forgotten.entry(kind).or_default() += 1;
             self.queue.pop_front();
         }
     }
@@ -309,5 +331,70 @@ fn answer_for_failed_call(reply: Reply) -> Response<Body> {
     match reply.map_err(|error| error.downcast::<restraint::Error>()) {
         Err(Ok(error)) => error.to_response::<Bytes>().map(|_| Body::new()),
         _ => response(StatusCode::BAD_GATEWAY),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use restraint::Policy;
+    use restraint::policy::Backoff;
+
+    use super::super::{MAX_UNDER_WAY, Mode, wiring};
+    use super::*;
+    use crate::model::{Fault, Latency};
+    use crate::system::{Link, System};
+
+    /// The first service makes 100 calls at once. The second refuses them, so they back off.
+    fn fan_out() -> System {
+        let service = Service {
+            name: "any".to_owned(),
+            latency: Latency::Steady(Duration::ZERO),
+            workers: None,
+            replicas: 1,
+            front: Front::Bare,
+            links: Vec::new(),
+            steps: Vec::new(),
+            faults: Vec::new(),
+        };
+        let policy = Policy::default().backoff(Backoff::default().jitter(0.0));
+        let caller = Service {
+            links: vec![Link {
+                to: 1,
+                policy,
+                listener: None,
+            }],
+            steps: vec![Step::AtOnce(vec![Call {
+                link: 0,
+                count: 100,
+                share: 1.0,
+                is_write: false,
+            }])],
+            ..service.clone()
+        };
+        let callee = Service {
+            faults: vec![(Fault::new(Trouble::Refuses(Failure::status(503))), 1)],
+            ..service
+        };
+        System {
+            duration: Duration::from_secs(1),
+            seed: 1,
+            services: vec![caller, callee],
+            loads: Vec::new(),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_in_backoff_count_against_the_bound() {
+        for (room, refused) in [(200, 0), (41, 60)] {
+            let world = Arc::new(World::new(&fan_out()));
+            let services = wiring::connect(&world, Mode::Plain).unwrap();
+            let _others: Vec<_> = (room..MAX_UNDER_WAY).map(|_| world.begin()).collect();
+            let hop = Hop { from: None, to: 0 };
+            let ticket = Ticket::new(&world, None, Id(1), hop, Duration::ZERO);
+            tokio::spawn(services[0][0].send(Request::new(Arc::new(ticket))));
+            world.clock.reach(Duration::from_millis(10)).await;
+            let callee = &world.tally().outcome().services[1];
+            assert_eq!(callee.calls, 100 - refused);
+        }
     }
 }

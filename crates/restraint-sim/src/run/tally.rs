@@ -1,18 +1,22 @@
 //! The counts of a run. Their size does not depend on the number of requests.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
 use super::outcome::{Latencies, Outcome, ServiceOutcome, Timeline};
-use crate::system::System;
+use super::refusals::Refusal;
+use crate::system::{Hop, System};
 
 /// A timeline has a step for each second of a run, within these bounds.
 const STEPS: (u64, u64) = (20, 240);
 /// The share of requests that succeed in a system that has recovered.
-const HEALTHY: f64 = 0.95;
+pub(crate) const HEALTHY: f64 = 0.95;
 /// That share is judged over at least this many requests, so that chance failures do not count.
 const LEAST_JUDGED: u64 = 100;
+/// The time before the trouble is judged if it had this many.
+const LEAST_UNTROUBLED: u64 = 20;
 
 pub(super) struct Tally {
     timeline: Timeline,
@@ -21,14 +25,17 @@ pub(super) struct Tally {
     totals: (u64, u64),
     /// In microseconds.
     latencies: Histogram<u64>,
+    trouble_from: Duration,
+    /// The requests that ended before then.
+    untroubled: Requests,
     calm_from: Option<Duration>,
     /// For each second from then on.
-    calm: Vec<Second>,
+    calm: Vec<Requests>,
     overflowed: u64,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Second {
+struct Requests {
     sent: u64,
     good: u64,
 }
@@ -47,10 +54,13 @@ impl Tally {
                 sent: vec![0; steps],
                 good: vec![0; steps],
                 took: vec![Duration::ZERO; steps],
+                refused: BTreeMap::new(),
             },
             services: vec![service; system.services.len()],
             totals: (0, 0),
             latencies: Histogram::new(3).expect("three digits are allowed"),
+            trouble_from: system.trouble_from().unwrap_or(Duration::MAX),
+            untroubled: Requests::default(),
             calm_from: system.calm_from(),
             calm: Vec::new(),
             overflowed: 0,
@@ -74,6 +84,19 @@ impl Tally {
         if let Some(second) = self.calm_second(sent) {
             second.good += 1;
         }
+        if sent + took < self.trouble_from {
+            self.untroubled.sent += 1;
+            self.untroubled.good += 1;
+        }
+    }
+
+    pub(super) fn failure(&mut self, sent: Duration, took: Duration, refusal: Option<Refusal>) {
+        let (step, steps) = (self.step_of_request(sent), self.timeline.sent.len());
+        if let Some(refusal) = refusal {
+            let refused = self.timeline.refused.entry(refusal);
+            refused.or_insert_with(|| vec![0; steps])[step] += 1;
+        }
+        self.untroubled.sent += u64::from(sent + took < self.trouble_from);
     }
 
     /// A request that was sent at this time needs a call to this service.
@@ -84,20 +107,27 @@ impl Tally {
         self.services[service].needed_by_step[step] += 1;
     }
 
-    pub(super) fn call(&mut self, service: usize, now: Duration) {
+    pub(super) fn call(&mut self, hop: Hop, is_retry: bool, now: Duration) {
         let step = self.step(now);
+        let service = &mut self.services[hop.to];
         self.totals.0 += 1;
-        self.services[service].calls += 1;
-        if let Some(calls) = self.services[service].calls_by_step.get_mut(step) {
+        service.calls += 1;
+        if let Some(calls) = service.calls_by_step.get_mut(step) {
             *calls += 1;
         }
+        let traffic = service.callers.entry(hop.from).or_default();
+        traffic.firsts += u64::from(!is_retry);
+        traffic.retries += u64::from(is_retry);
     }
 
-    pub(super) fn duplicate(&mut self, service: usize) {
-        self.services[service].duplicate_writes += 1;
+    pub(super) fn duplicate(&mut self, service: usize, retried: Hop) {
+        let duplicates = &mut self.services[service].duplicates;
+        *duplicates.entry(retried).or_default() += 1;
     }
 
+    /// A refused call takes time to simulate too, so it counts towards the most that a run makes.
     pub(super) fn overflow(&mut self) {
+        self.totals.0 += 1;
         self.overflowed += 1;
     }
 
@@ -113,6 +143,7 @@ impl Tally {
             three_digits(self.latencies.median_equivalent(micros)) as f64 / 1e3
         };
         let took: Duration = self.timeline.took.iter().sum();
+        let early = self.untroubled;
         Outcome {
             requests,
             succeeded: good as f64 / requests.max(1) as f64,
@@ -121,6 +152,9 @@ impl Tally {
                 p50: percentile(50.0),
                 p99: percentile(99.0),
             }),
+            succeeded_untroubled: (early.sent >= LEAST_UNTROUBLED)
+                .then(|| early.good as f64 / early.sent as f64),
+            calm_from: self.calm_from.filter(|_| !self.calm.is_empty()),
             recovery: recovery(&self.calm),
             services: self.services.clone(),
             timeline: self.timeline.clone(),
@@ -137,10 +171,10 @@ impl Tally {
         self.step(sent).min(self.timeline.sent.len() - 1)
     }
 
-    fn calm_second(&mut self, sent: Duration) -> Option<&mut Second> {
+    fn calm_second(&mut self, sent: Duration) -> Option<&mut Requests> {
         let second = sent.checked_sub(self.calm_from?)?.as_secs() as usize;
         if self.calm.len() <= second {
-            self.calm.resize(second + 1, Second::default());
+            self.calm.resize(second + 1, Requests::default());
         }
         self.calm.get_mut(second)
     }
@@ -153,10 +187,10 @@ fn three_digits(number: u64) -> u64 {
 }
 
 /// The time until the end of the last unhealthy second.
-fn recovery(seconds: &[Second]) -> Option<Duration> {
+fn recovery(seconds: &[Requests]) -> Option<Duration> {
     let is_short = |sent: u64, good: u64| (good as f64) < HEALTHY * sent as f64;
     let is_unhealthy = |index: &usize| {
-        let Second { mut sent, mut good } = seconds[*index];
+        let Requests { mut sent, mut good } = seconds[*index];
         if !is_short(sent, good) {
             return false;
         }
@@ -181,7 +215,7 @@ mod tests {
     use super::*;
 
     fn seconds_to_recover(sent: u64, good: &[u64]) -> Option<u64> {
-        let seconds: Vec<_> = good.iter().map(|&good| Second { sent, good }).collect();
+        let seconds: Vec<_> = good.iter().map(|&good| Requests { sent, good }).collect();
         recovery(&seconds).map(|time| time.as_secs())
     }
 

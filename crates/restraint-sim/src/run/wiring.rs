@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::io::{Error, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use restraint::policy::InvalidPolicy;
 use restraint::{Context, Policy};
@@ -14,7 +15,7 @@ use super::outcome::Mode;
 use super::plain;
 use super::process::Process;
 use super::world::{World, has_too_many_calls};
-use crate::system::{Front, Listener};
+use crate::system::{Front, Hop, Listener};
 
 struct Wiring<'a> {
     world: &'a Arc<World>,
@@ -49,12 +50,19 @@ impl Wiring<'_> {
         let seed = Id(world.system.seed).part(index).part(number as usize);
         let mut clients = Vec::new();
         for link in &service.links {
-            let name = &world.system.services[link.to].name;
+            let hop = Hop {
+                from: Some(index),
+                to: link.to,
+            };
             let (replicas, seed) = (self.services[link.to].clone(), seed.part(link.to));
-            clients.push(self.client(name, &link.policy, link.listener, &replicas, seed)?);
+            clients.push(self.client(hop, &link.policy, link.listener, &replicas, seed)?);
         }
         let process = Process::start(world, index, number, clients, seed);
         let application = process.endpoint();
+        let inbound = Hop {
+            from: None,
+            to: index,
+        };
 
         Ok(match (&service.front, self.mode) {
             (Front::Bare, _) => port(process, apart(application)),
@@ -63,22 +71,28 @@ impl Wiring<'_> {
             }
             (Front::Library(policy, allowance), Mode::Restraint) => port(
                 process,
-                apart(layers::server(policy, *allowance, application)?),
+                apart(layers::server(
+                    world,
+                    inbound,
+                    policy,
+                    *allowance,
+                    application,
+                )?),
             ),
             (Front::Proxy(policy, listener), mode) => {
                 let mut application = port(process, application);
                 if mode == Mode::Restraint && policy.trusted {
                     application = with_id(application);
                 }
-                let (name, seed) = (&service.name, seed.part(index));
-                apart(self.client(name, policy, Some(*listener), &[application], seed)?)
+                let seed = seed.part(index);
+                apart(self.client(inbound, policy, Some(*listener), &[application], seed)?)
             }
         })
     }
 
     fn client(
         &mut self,
-        name: &str,
+        hop: Hop,
         policy: &Policy,
         listener: Option<Listener>,
         replicas: &[Endpoint],
@@ -86,9 +100,15 @@ impl Wiring<'_> {
     ) -> Result<Endpoint, InvalidPolicy> {
         match self.mode {
             Mode::Plain => Ok(plain::client(policy, replicas, seed.0)),
-            Mode::Restraint => {
-                layers::client(name, policy, listener, replicas, &mut self.fleets, seed)
-            }
+            Mode::Restraint => layers::client(
+                self.world,
+                hop,
+                policy,
+                listener,
+                replicas,
+                &mut self.fleets,
+                seed,
+            ),
         }
     }
 }
@@ -103,9 +123,10 @@ fn port(process: Arc<Process>, server: Endpoint) -> Endpoint {
                 // Retries with no backoff would keep the clock from moving on to the run's end.
                 return pending().await;
             }
-            world.tally().call(process.service, world.clock.now());
-            if world.is_full() {
-                world.tally().overflow();
+            let ticket = &request.ticket;
+            let is_retry = ticket.arrivals.fetch_add(1, Relaxed) > 0;
+            world.tally().call(ticket.hop, is_retry, world.clock.now());
+            if world.overflows() {
                 return Err(Error::from(ErrorKind::ConnectionRefused).into());
             }
             let reply = server.send(request).await;

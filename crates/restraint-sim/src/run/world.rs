@@ -8,7 +8,7 @@ use super::tally::Tally;
 use crate::model::Clock;
 use crate::system::{MAX_CALLS, System};
 
-/// The most unfinished calls that a run keeps in memory. Further ones find no connection.
+/// The most unfinished calls that a run keeps in memory. Further ones fail at once.
 pub const MAX_UNDER_WAY: usize = 500_000;
 /// A run is given up when retries have taken it past this many calls.
 const MAX_CALLS_WITH_RETRIES: u64 = 3 * MAX_CALLS;
@@ -49,8 +49,13 @@ impl World {
         self.under_way.load(Relaxed) == 0
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.under_way.load(Relaxed) >= MAX_UNDER_WAY
+    /// Whether a call must be refused for want of memory. If so, it is counted.
+    pub(super) fn overflows(&self) -> bool {
+        let is_full = self.under_way.load(Relaxed) >= MAX_UNDER_WAY;
+        if is_full {
+            self.tally().overflow();
+        }
+        is_full
     }
 
     pub(super) fn check_calls(&self, mode: Mode) -> Result<(), String> {

@@ -55,7 +55,7 @@ struct FaultKeys {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with `calls` and `per`")]
 struct Quota {
     calls: u32,
     #[serde(with = "format::duration")]
@@ -81,10 +81,16 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub(super) fn add_fault(&self, table: &Table<'a>, system: &mut System) -> Result<(), Problem> {
+    /// Returns the service that it strikes.
+    pub(super) fn add_fault(
+        &self,
+        table: &Table<'a>,
+        system: &mut System,
+    ) -> Result<usize, Problem> {
         let keys: FaultKeys = self.document.decode(table.clone(), &[])?;
         let during = self.span(table, keys.from, keys.until, system.duration)?;
-        let service = &mut system.services[self.service_of(table, &keys.service)?];
+        let index = self.service_of(table, &keys.service)?;
+        let service = &mut system.services[index];
         let trouble = self.trouble(table, &keys)?;
         self.check_share(table, "ratio", keys.ratio)?;
         let ratio = keys.ratio.unwrap_or(1.0);
@@ -100,7 +106,7 @@ impl<'a> Reader<'a> {
         self.ensure(fits, table, "replicas", &why)?;
         let fault = Fault::new(trouble).during(during).ratio(ratio);
         service.faults.push((fault, replicas));
-        Ok(())
+        Ok(index)
     }
 
     fn trouble(&self, table: &Table<'a>, keys: &FaultKeys) -> Result<Trouble, Problem> {

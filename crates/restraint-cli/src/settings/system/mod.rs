@@ -23,7 +23,7 @@ const LEAST_DURATION: Duration = Duration::from_millis(1);
 pub(crate) struct SystemFile {
     pub(crate) system: System,
     pub(crate) expect: Expect,
-    /// What the proxies' files have that is not simulated.
+    /// What is written and has no effect on the run.
     pub(crate) warnings: Vec<Problem>,
 }
 
@@ -39,7 +39,29 @@ struct General {
 
 /// Reads and checks a system file, and the proxies' files that it names.
 pub(crate) fn load(path: &Path) -> Result<SystemFile, Problem> {
-    parse(path, &read_document(path)?)
+    let text = read_document(path);
+    let is_json = match &text {
+        Ok(text) => text
+            .trim_start_matches(|c: char| c == '[' || c.is_whitespace())
+            .starts_with('{'),
+        // Traces are often too large to be read as a system.
+        Err(_) => {
+            path.is_file()
+                && path
+                    .extension()
+                    .is_some_and(|it| it == "json" || it == "jsonl")
+        }
+    };
+    if is_json {
+        return Err(Problem {
+            file: path.display().to_string(),
+            line: None,
+            message:
+                "is JSON, and a system is TOML; to make a system from traces, use --from-traces"
+                    .to_owned(),
+        });
+    }
+    parse(path, &text?)
 }
 
 pub(crate) fn parse(path: &Path, text: &str) -> Result<SystemFile, Problem> {
@@ -71,8 +93,9 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<SystemFile, Problem> {
     for table in &loads {
         system.loads.push(reader.load(table, system.duration)?);
     }
+    let mut struck = Vec::new();
     for table in &faults {
-        reader.add_fault(table, &mut system)?;
+        struck.push((table, reader.add_fault(table, &mut system)?));
     }
     if let Err(circle) = system.order() {
         let names = circle.iter().chain(circle.first());
@@ -85,6 +108,14 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<SystemFile, Problem> {
     }
     let size = system.check_size();
     size.map_err(|why| reader.document.problem(WHOLE_FILE, why))?;
+    let reached = system.reached();
+    for (table, service) in struck.into_iter().filter(|(_, it)| !reached[*it]) {
+        let name = &reader.names[service];
+        let why = format!(
+            "no request reaches {name}, so this fault does nothing; add {name} to some `calls`, or give it a [[load]]"
+        );
+        warnings.push(reader.invalid(table, "service", why));
+    }
     Ok(SystemFile {
         system,
         expect: general.expect,

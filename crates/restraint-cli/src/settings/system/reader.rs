@@ -57,8 +57,8 @@ impl<'a> Reader<'a> {
                 Err(self.invalid(table, key, format!("must be at least {least:?}")))
             }
             Some(time) if time > MAX_DURATION => {
-                let most = humantime::format_duration(MAX_DURATION);
-                Err(self.invalid(table, key, format!("must be at most {most}")))
+                let most = MAX_DURATION.as_secs() / 3600;
+                Err(self.invalid(table, key, format!("must be at most {most}h")))
             }
             _ => Ok(()),
         }

@@ -35,8 +35,6 @@ const CLIENT_KEYS: [&str; 6] = [
     "breaker",
     "hedge",
 ];
-/// As a `ServerLayer` has it.
-const RETRY_ALLOWANCE: u32 = 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,13 +101,12 @@ impl<'a> Reader<'a> {
             self.ensure(count != Some(0), &whole, key, "must be at least 1")?;
         }
 
-        let allowance = keys.retry_allowance.unwrap_or(RETRY_ALLOWANCE);
         let mut service = Service {
             name: name.clone(),
             latency,
             workers: keys.workers,
             replicas: keys.replicas.unwrap_or(1),
-            front: Front::Library(self.policy(&server)?, allowance),
+            front: Front::Library(self.policy(&server)?, keys.retry_allowance),
             links,
             steps,
             faults: Vec::new(),

@@ -45,6 +45,8 @@ fn a_mistake_is_named_by_its_line_and_key() {
         ("503", "503\nstall = true", "line 13: `stall`: can't be set beside `status`"),
         ("503", "503\nfrom = '5s'", "line 13: `from`: must be before the run ends"),
         ("503", "503\n[expect]\nsucceeded = 95", "line 14: `expect.succeeded`: must be from 0 to 1"),
+        ("status = 503", "quota = 5", "expected a table with `calls` and `per`"),
+        ("rate = 20", "rate = 0.0001", "system.toml: no request was sent in this run"),
         ("[[load]]\nservice = \"shop\"\nrate = 20", "", "system.toml: has no [[load]]"),
     ];
     for (right, wrong, expected) in cases {
@@ -58,7 +60,7 @@ fn a_mistake_is_named_by_its_line_and_key() {
 fn a_system_that_is_too_large_is_refused_with_its_size() {
     let many = (0..500).map(|number| format!("[service.s{number}]\n"));
     let cases = [
-        (SYSTEM.replace("2s", "25h"), "must be at most 1day"),
+        (SYSTEM.replace("2s", "25h"), "must be at most 24h"),
         (
             SYSTEM.replace("2s", "24h").replace("= 20", "= 1000"),
             "172800000 calls",
@@ -95,4 +97,22 @@ fn a_file_from_windows_with_names_in_another_case_gives_the_same_result() {
     let bytes: Vec<_> = units.flat_map(u16::to_le_bytes).collect();
     let ran = command(&[("system.toml", &bytes)], &["system.toml", "--json"]);
     assert_eq!(ran.results(), results(SYSTEM));
+}
+
+#[test]
+fn a_fault_that_no_request_reaches_is_warned_of() {
+    assert!(!simulate(SYSTEM, &[]).err.contains("warning"));
+    let ran = simulate(&SYSTEM.replace("[\"stock\"]", "[]"), &[]);
+    let expected = "warning: system.toml, line 11: `service`: no request reaches stock";
+    assert!(ran.err.contains(expected), "{}", ran.err);
+    assert_eq!(ran.code, Some(0));
+}
+
+#[test]
+fn traces_that_are_given_as_a_system_are_pointed_to_their_flag() {
+    let large = format!("[{}]", " ".repeat(5 << 20));
+    for text in ["{\"data\": []}", " [\n[{\"id\": \"1\"}]]", &large] {
+        let ran = command(&[("a.json", text.as_bytes())], &["a.json"]);
+        assert!(ran.err.contains("use --from-traces"), "{}", ran.err);
+    }
 }

@@ -152,3 +152,21 @@ fn recovery_counts_from_the_end_of_the_last_fault() {
     let [plain, _] = results(system);
     assert_near(figure(&plain, "/recovery_seconds"), 4.0, 0.3);
 }
+
+#[test]
+fn a_request_that_was_left_in_a_queue_still_leaves_retries_to_its_owner() {
+    // b can do a fifth of what it is sent, and a stops waiting with no deadline to hand down.
+    let calls = |ownership: &str| {
+        let [_, restraint] = results(&format!(
+            "duration = '2s'\nload = {{ service = 'a', rate = 50 }}\n\
+             fault = {{ service = 'c', status = 503 }}\n[service.c]\n\
+             [service.a]\ncalls = 'b'\n\
+             dependency.b = {{ ownership = '{ownership}', max_wait = '50ms', breaker = false, admission = false }}\n\
+             [service.b]\ncalls = 'c'\nlatency = '100ms'\nworkers = 1\nadmission = false\n\
+             dependency.c = {{ budget = false, breaker = false, max_wait = '30s' }}"
+        ));
+        figure(&restraint, "/services/c/calls") / figure(&restraint, "/services/b/calls")
+    };
+    assert_eq!(calls("claim"), 1.0);
+    assert!(calls("nearest") > 2.5);
+}
