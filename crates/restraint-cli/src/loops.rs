@@ -110,7 +110,7 @@ impl<'a> Report<'a> {
         self.out.flush()?;
         match self.bad_lines {
             0 => {}
-            1 => complain("the verdicts leave out that line"),
+            1 => complain("the verdicts leave out what could not be read"),
             count => complain(format_args!("the verdicts leave out {count} bad lines")),
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Numbered lines of text, however the file was saved.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::str::Utf8Error;
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
@@ -41,8 +42,11 @@ impl<R: Read> Lines<R> {
                 Ok(_) if content(&self.line).is_empty() => continue,
                 Ok(_) => {
                     let text = str::from_utf8(content(&self.line));
-                    let advice = |_| "it is not UTF-8; save the file in that encoding".to_owned();
-                    return Some((self.number, text.map_err(advice)));
+                    let explain = |error: Utf8Error| match error.error_len() {
+                        None => "it is cut short in the middle of a character".to_owned(),
+                        Some(_) => "it is not UTF-8; save the file in that encoding".to_owned(),
+                    };
+                    return Some((self.number, text.map_err(explain)));
                 }
                 Err(error) => {
                     self.ended = true;

@@ -1,11 +1,13 @@
 //! What one JSON value of a recording is. Its shape says so, which spares the user a flag.
 
+use std::collections::BTreeMap;
+
 use restraint_core::loops::transcript::Reader;
 use serde_json::value::RawValue;
 
 use super::{
     args::Args,
-    step::{Fields, Step, explain, run_id},
+    step::{Fields, Step, explain_in, run_id},
 };
 
 /// Where a request to OpenAI, Anthropic or Gemini has its conversation.
@@ -15,20 +17,32 @@ const WRAPPER_KEYS: [&str; 2] = ["message", "payload"];
 /// The types of line that such a log may have before its first message, or in place of any.
 const LOG_OPENINGS: [&str; 3] = ["session_meta", "summary", "file-history-snapshot"];
 
-const FORMS: &str = r#"give messages, an object with "messages", or a step a line: {"run": ..., "action": ..., "result": ...}"#;
+const FORMS: &str = r#"give messages in OpenAI's, Anthropic's or Gemini's format, which have a "role", an object with such "messages", or a step a line: {"run": ..., "action": ..., "result": ...}"#;
+/// The most of a subagent's id that names its run.
+const MAX_AGENT_ID: usize = 256;
 
 pub(super) enum Record<'a> {
     Step(Step<'a>),
     /// Whole runs.
     Conversations(Vec<Conversation<'a>>),
-    /// A line of a log, with the run that it names and the message that it holds.
-    Logged(Option<String>, Option<&'a str>),
+    /// A line of a log, with whose it is and the message that it holds.
+    Logged(Owner, Option<&'a str>),
     /// An object that is in place in a log, and nowhere else.
     Other,
 }
 
+/// The run that some messages belong to.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Owner {
+    Unnamed,
+    /// By its id, as JSON.
+    Run(String),
+    /// A subagent, whose conversation is mixed into its parent's log.
+    Subagent(String),
+}
+
 pub(super) struct Conversation<'a> {
-    pub(super) run: Option<String>,
+    pub(super) run: Owner,
     pub(super) messages: Vec<&'a RawValue>,
 }
 
@@ -37,7 +51,7 @@ impl<'a> Record<'a> {
         let unknown = || format!("it is not an object, nor a list of messages; {FORMS}");
         let explain = |error: serde_json::Error| match error.is_data() {
             true => unknown(),
-            false => explain(&error),
+            false => explain_in(json, &error),
         };
         if json.trim_start().starts_with('[') {
             let list = serde_json::from_str(json).map_err(explain)?;
@@ -63,23 +77,30 @@ impl<'a> Record<'a> {
 
     fn of_list(list: Vec<&'a RawValue>) -> Option<Self> {
         if is_conversation(&list) {
-            let run = None;
+            let run = Owner::Unnamed;
             return Some(Self::Conversations(vec![Conversation {
                 run,
                 messages: list,
             }]));
         }
-        let unwrap = |json: &&'a RawValue| wrapped(&serde_json::from_str(json.get()).ok()?);
-        let messages: Vec<_> = list.iter().filter_map(unwrap).flatten().collect();
-        if !messages.is_empty() {
-            return Some(Self::Conversations(vec![Conversation {
-                run: None,
-                messages,
-            }]));
+        let mut logs: BTreeMap<Owner, Vec<_>> = BTreeMap::new();
+        for fields in list
+            .iter()
+            .flat_map(|json| serde_json::from_str(json.get()))
+        {
+            if let Some(message) = wrapped(&fields).flatten() {
+                logs.entry(run_of(&fields)).or_default().push(message);
+            }
+        }
+        if !logs.is_empty() {
+            let logs = logs
+                .into_iter()
+                .map(|(run, messages)| Conversation { run, messages });
+            return Some(Self::Conversations(logs.collect()));
         }
         let conversation = |json: &'a RawValue| match serde_json::from_str(json.get()) {
             Ok(fields) => Conversation::of(&fields),
-            Err(_) => Conversation::of_list(json, None),
+            Err(_) => Conversation::of_list(json, Owner::Unnamed),
         };
         let conversations = list.into_iter().map(conversation);
         conversations
@@ -101,7 +122,7 @@ impl<'a> Record<'a> {
         let kind = fields.get("type")?.get().trim_matches('"');
         LOG_OPENINGS
             .contains(&kind)
-            .then_some(Self::Logged(None, None))
+            .then_some(Self::Logged(Owner::Unnamed, None))
     }
 }
 
@@ -113,7 +134,7 @@ impl<'a> Conversation<'a> {
         lists.find_map(|list| Self::of_list(list, run_of(fields)))
     }
 
-    fn of_list(json: &'a RawValue, run: Option<String>) -> Option<Self> {
+    fn of_list(json: &'a RawValue, run: Owner) -> Option<Self> {
         let messages: Vec<_> = serde_json::from_str(json.get()).ok()?;
         is_conversation(&messages).then_some(Self { run, messages })
     }
@@ -134,6 +155,14 @@ fn is_conversation(list: &[&RawValue]) -> bool {
     list.is_empty() || list.iter().any(|json| Reader::is_message(json.get()))
 }
 
-fn run_of(fields: &Fields<'_>) -> Option<String> {
-    run_id(fields.get("run")?.get()).ok()
+fn run_of(fields: &Fields<'_>) -> Owner {
+    let get = |key| fields.get(key).map(|json| json.get());
+    if let Some(id) = get("run").and_then(|json| run_id(json).ok()) {
+        return Owner::Run(id);
+    }
+    if get("isSidechain") != Some("true") {
+        return Owner::Unnamed;
+    }
+    let id = get("agentId").map_or("subagent", |id| id.trim_matches('"'));
+    Owner::Subagent(id[..id.floor_char_boundary(MAX_AGENT_ID)].to_owned())
 }

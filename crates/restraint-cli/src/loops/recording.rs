@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     args::Args,
-    record::{Conversation, Record},
+    record::{Conversation, Owner, Record},
     records,
     run::Run,
     runs::Runs,
@@ -37,6 +37,7 @@ pub(super) fn replay(
         runs: Runs::new(args, policy),
         named: 0,
         log: None,
+        is_log: false,
         unplaced: Vec::new(),
     };
     records::for_each(input, args.memory, |number, json| {
@@ -73,6 +74,7 @@ struct Recording<'a> {
     named: u64,
     /// The run of the messages that come a line each, once there has been one.
     log: Option<String>,
+    is_log: bool,
     /// The lines that are mistakes unless the file turns out to be a log.
     unplaced: Vec<u64>,
 }
@@ -88,24 +90,35 @@ impl Recording<'_> {
                 let taken = all.into_iter().map(|each| self.take_conversation(each));
                 taken.fold(Ok(()), Result::and)
             }
-            Record::Logged(named, message) => {
+            Record::Logged(owner, message) => {
                 self.unplaced.clear();
-                let id = named
-                    .or(self.log.take())
-                    .unwrap_or_else(|| self.next_name());
-                self.runs.add_to(self.log.insert(id), |run| {
+                self.is_log = true;
+                let id = match owner {
+                    Owner::Subagent(agent) => self.name_of(&agent),
+                    Owner::Run(id) => self.log.insert(id).clone(),
+                    Owner::Unnamed => {
+                        let id = self.log.take().unwrap_or_else(|| self.next_name());
+                        self.log.insert(id).clone()
+                    }
+                };
+                self.runs.add_to(&id, |run| {
                     message.map_or(Ok(()), |message| run.take_message(message, args))
                 })
             }
             Record::Other => {
-                self.unplaced.extend(self.log.is_none().then_some(line));
+                self.unplaced.extend((!self.is_log).then_some(line));
                 Ok(())
             }
         }
     }
 
     fn take_conversation(&mut self, conversation: Conversation<'_>) -> Result<(), String> {
-        let own_name = conversation.run.filter(|id| !self.runs.contains(id));
+        let own_name = match conversation.run {
+            Owner::Unnamed => None,
+            Owner::Run(id) => Some(id),
+            Owner::Subagent(agent) => Some(self.name_of(&agent)),
+        };
+        let own_name = own_name.filter(|id| !self.runs.contains(id));
         let (id, args) = (own_name.unwrap_or_else(|| self.next_name()), self.args);
         self.runs.add_to(&id, |run| {
             let messages = conversation.messages.iter();
@@ -119,11 +132,15 @@ impl Recording<'_> {
     /// The file's name, and from the second on with the run's number.
     fn next_name(&mut self) -> String {
         self.named += 1;
-        let name = match self.named {
-            1 => self.file.to_owned(),
-            number => format!("{}#{number}", self.file),
-        };
-        Value::from(name).to_string()
+        match self.named {
+            1 => Value::from(self.file).to_string(),
+            number => self.name_of(&number.to_string()),
+        }
+    }
+
+    /// The id of the file's run that `part` tells from its others.
+    fn name_of(&self, part: &str) -> String {
+        Value::from(format!("{}#{part}", self.file)).to_string()
     }
 
     fn reject_unplaced(&mut self, listener: &mut impl Listener) {

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{
     lines::Lines,
-    step::{explain, quote_non_finite},
+    step::{explain_in, quote_non_finite},
 };
 
 /// A line that is cut short may swallow the next as its last value, but not the one after that.
@@ -38,7 +38,10 @@ pub(super) fn for_each(
     }
     match join(lines, max_mib) {
         Ok(text) => for_each_value(&text, take),
-        Err((number, problem)) => take(number, Err(problem)),
+        Err((number, problem)) => take(
+            number,
+            Err(format!("{problem}. None of the file is judged")),
+        ),
     }
 }
 
@@ -91,7 +94,13 @@ fn for_each_value(
     while let Some(value) = values.next() {
         let value = match value {
             Ok(value) => value.get(),
-            Err(error) => return take(error.line() as u64, Err(explain(&error))),
+            Err(error) => {
+                let good = text.len() - text[values.byte_offset()..].trim_start().len();
+                let start = text[..good].matches('\n').count() + 1;
+                let problem = explain_in(text, &error);
+                let problem = format!("{problem}. Nothing from line {start} on is judged");
+                return take(error.line() as u64, Err(problem));
+            }
         };
         let start = values.byte_offset() - value.len();
         number += text[counted..start].matches('\n').count() as u64;

@@ -77,7 +77,11 @@ impl Run {
             Some(state) => Proposed::new(policy, proposal.state(state)),
             None => Proposed::new(policy, proposal),
         };
-        let judged = replay.step(proposed, Observed::new(policy, outcome));
+        let mut observed = Observed::new(policy, outcome);
+        if !args.json {
+            observed = observed.noting_noise(policy, &step.result);
+        }
+        let judged = replay.step(proposed, observed);
         if replay.stop().is_some() {
             self.end();
         }
@@ -118,7 +122,7 @@ impl Run {
         const RUN: usize = 400;
         const GUARD: usize = 1400;
         const STEP: usize = 128;
-        const QUOTATIONS: usize = 224;
+        const QUOTATIONS: usize = 248;
         const WAITING_CALL: usize = 1000;
 
         let size_of =

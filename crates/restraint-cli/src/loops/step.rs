@@ -7,6 +7,7 @@ use serde_json::{error::Category, value::RawValue};
 use super::args::Args;
 
 const MAX_RUN_ID: usize = 1024;
+const CUT_SHORT: &str = "its JSON is cut short";
 
 /// An object whose values are still JSON text.
 pub(super) type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -83,6 +84,19 @@ fn is_set(json: &str) -> bool {
     !matches!(json, "false" | "null" | "\"\"") && json.parse() != Ok(0.0)
 }
 
+/// As [`explain`], for an `error` in `json`. serde_json calls a number that is cut short invalid.
+pub(super) fn explain_in(json: &str, error: &serde_json::Error) -> String {
+    let completed = format!("{json}0");
+    let mut values = serde_json::Deserializer::from_str(&completed).into_iter::<&RawValue>();
+    let is_cut_short =
+        error.is_syntax() && values.find_map(Result::err).is_some_and(|it| it.is_eof());
+    if is_cut_short {
+        CUT_SHORT.to_owned()
+    } else {
+        explain(error)
+    }
+}
+
 /// What is wrong with a record, which the caller names by its line.
 pub(super) fn explain(error: &serde_json::Error) -> String {
     // serde_json's own position would count lines from the record's start.
@@ -90,7 +104,7 @@ pub(super) fn explain(error: &serde_json::Error) -> String {
     let problem = message.split(" at line ").next().unwrap_or_default();
     match error.classify() {
         Category::Data => format!("it has a message that can't be read: {problem}"),
-        Category::Eof => "its JSON is cut short".to_owned(),
+        Category::Eof => CUT_SHORT.to_owned(),
         Category::Syntax | Category::Io => {
             format!("it is not JSON: {problem} at column {}", error.column())
         }

@@ -143,6 +143,65 @@ fn a_call_that_was_never_answered_holds_up_nothing() {
 }
 
 #[test]
+fn a_reply_that_is_logged_a_call_at_a_time_is_one_turn() {
+    let log = |reply_of: fn(usize) -> usize| {
+        let mut messages = anthropic(&[7; 9]);
+        for (n, call) in messages.iter_mut().skip(1).step_by(2).enumerate() {
+            call["id"] = format!("msg_{}", reply_of(n)).into();
+        }
+        verdicts(
+            &lines(messages.iter().map(|it| json!({"message": it}))),
+            "-",
+        )
+    };
+    assert_eq!(log(|_| 0), ["stdin ok null"]);
+    assert_eq!(log(|n| n / 2), ["stdin stop 9"]);
+    assert_eq!(log(|n| n), ["stdin stop 5"]);
+}
+
+#[test]
+fn a_subagent_is_a_run_of_its_own() {
+    let mut log = Vec::new();
+    for (message, aside) in anthropic(&[7; 5]).iter().zip(anthropic(&[1, 2, 3, 4, 5])) {
+        log.push(json!({"isSidechain": false, "message": message}));
+        log.push(json!({"isSidechain": true, "message": aside}));
+        log.push(json!({"isSidechain": true, "agentId": "x1", "message": message}));
+    }
+    let expected = ["stdin stop 5", "stdin#subagent ok null", "stdin#x1 stop 5"];
+    assert_eq!(verdicts(&json!(log).to_string(), "-"), expected);
+    assert_eq!(verdicts(&lines(log), "-"), expected);
+}
+
+#[test]
+fn a_stop_that_rests_on_noise_says_how_to_keep_it() {
+    let steps = (0..5).map(|n| json!({"run": 1, "action": 1, "result": format!("in {n}ms")}));
+    assert!(replay(lines(steps), &["-"]).out.contains("--keep-noise"));
+}
+
+#[test]
+fn a_file_that_was_cut_off_is_told_so_and_how_much_is_lost() {
+    let whole = format!("{:#}\n", json!(chat(&[])));
+    let cases: [(&[u8], &str); 3] = [
+        (
+            b"[\n {\n  \"role\": \"us",
+            "cut short. Nothing from line 7 on is judged",
+        ),
+        (
+            b"[\n {\n  \"cost\": 1.",
+            "cut short. Nothing from line 7 on is judged",
+        ),
+        (
+            b"[\n \"caf\xc3",
+            "cut short in the middle of a character. None of the file",
+        ),
+    ];
+    for (end, problem) in cases {
+        let told = replay([whole.as_bytes(), end].concat(), &["-"]).err;
+        assert!(told.contains(problem), "{told}");
+    }
+}
+
+#[test]
 fn a_folder_is_read_in_the_order_of_its_names() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("b")).unwrap();
@@ -201,7 +260,7 @@ fn what_is_no_transcript_is_named_and_not_passed_as_healthy() {
         ),
         (
             r#"[{"type": "ai"}]"#.into(),
-            "line 1: it is not an object, nor a list of messages",
+            "line 1: it is not an object, nor a list of messages; give messages in OpenAI's, Anthropic's or Gemini's format",
         ),
         (
             r#"{"role": "user", "content": 7}"#.into(),

@@ -236,8 +236,14 @@ impl Lap {
     fn finding(self, window: &Window, newest: &Entry) -> Finding {
         let entries = window.0.range(window.0.len() - self.length..);
         let steps = steps_of(entries.clone());
+        let has_begun_another = self.begun() > self.finished();
+        let more = if has_begun_another {
+            " and began again"
+        } else {
+            ""
+        };
         let text = format!(
-            "A cycle of {} steps went round {} times in {}: {}.",
+            "A cycle of {} steps went round {} times{more} in {}: {}.",
             self.period,
             self.finished(),
             name_steps(&steps),

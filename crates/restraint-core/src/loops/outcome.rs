@@ -83,6 +83,8 @@ impl<R: Serialize> Outcome<R> {
 #[derive(Debug)]
 pub struct Observed {
     pub(super) result: Result<Fingerprint, FingerprintError>,
+    /// The result with its noise, if a replay may have to explain that.
+    pub(super) exact: Option<Fingerprint>,
     pub(super) status: Status,
     pub(super) label: String,
     pub(super) cost: Option<Cost>,
@@ -92,6 +94,15 @@ pub struct Observed {
 impl Observed {
     /// Reads `outcome`. A failure is kept for the guard, which settles the cost and reports it.
     pub fn new(policy: &LoopPolicy, outcome: Outcome<impl Serialize>) -> Self {
+        Self::by(outcome, |result| {
+            policy.settings().results.fingerprint(result)
+        })
+    }
+
+    pub(super) fn by<R: Serialize>(
+        outcome: Outcome<R>,
+        fingerprint: impl FnOnce(&R) -> Result<Fingerprint, FingerprintError>,
+    ) -> Self {
         let Outcome {
             result,
             status,
@@ -99,15 +110,22 @@ impl Observed {
             cost,
             measures,
         } = outcome;
-        let fingerprint = policy.settings().results.fingerprint(&result);
+        let fingerprint = fingerprint(&result);
         let label = label.unwrap_or_else(|| preview::of_value(&result));
         Self {
             result: fingerprint,
+            exact: None,
             status,
             label,
             cost,
             measures,
         }
+    }
+
+    /// Also notes `result` as actions are compared, which is with its noise.
+    pub fn noting_noise(mut self, policy: &LoopPolicy, result: &impl Serialize) -> Self {
+        self.exact = policy.settings().actions.fingerprint(result).ok();
+        self
     }
 
     /// A success whose text is compared byte for byte, and never quoted.
@@ -123,6 +141,7 @@ impl Observed {
     pub fn lost() -> Self {
         Self {
             result: Ok(Fingerprint::NOTHING),
+            exact: None,
             status: Status::Lost,
             label: String::new(),
             cost: None,

@@ -94,6 +94,8 @@ pub struct Fingerprinter {
     patterns: Vec<Pattern>,
     regexes: Vec<Regex>,
     ignores_call_ids: bool,
+    /// Timestamps are ignored as part of the usual noise, and nobody asked for that by name.
+    may_keep_dates: bool,
 }
 
 impl Fingerprinter {
@@ -123,11 +125,15 @@ impl Fingerprinter {
                 ["", "ns", "us", "ms", "s", "secs", "seconds"].map(|unit| format!("{name}{unit}"))
             });
         let fields = ids.map(String::from).into_iter().chain(timings);
-        fields
+        let rules = fields
             .fold(Self::new(), Self::ignore_field)
             .ignore_pattern(Pattern::Timestamp)
             .ignore_pattern(Pattern::Duration)
-            .ignore_pattern(Pattern::ProcessId)
+            .ignore_pattern(Pattern::ProcessId);
+        Self {
+            may_keep_dates: true,
+            ..rules
+        }
     }
 
     /// Ignores what [`without_noise`](Self::without_noise) does, and ids that are new on every call:
@@ -156,6 +162,7 @@ impl Fingerprinter {
 
     /// Ignores a kind of text, wherever it stands in a string value.
     pub fn ignore_pattern(mut self, pattern: Pattern) -> Self {
+        self.may_keep_dates &= pattern != Pattern::Timestamp;
         self.patterns.push(pattern);
         self.patterns.sort_unstable();
         self.patterns.dedup();
@@ -183,6 +190,16 @@ impl Fingerprinter {
         value: &T,
     ) -> Result<Fingerprint, FingerprintError> {
         serializer::hash(value, tree::Walk::new(self)).map(Fingerprint)
+    }
+
+    /// The same, but a timestamp's date counts. No loop is slow enough to change that at each step.
+    pub(super) fn fingerprint_with_dates(
+        &self,
+        value: &impl Serialize,
+    ) -> Result<Fingerprint, FingerprintError> {
+        let mut walk = tree::Walk::new(self);
+        walk.keeps_dates = self.may_keep_dates;
+        serializer::hash(value, walk).map(Fingerprint)
     }
 
     fn ignores_field(&self, key: &str) -> bool {

@@ -84,8 +84,17 @@ impl Pattern {
     }
 }
 
+/// The length of the date that `text` begins with, or 0.
+pub(super) fn date_length(text: &[u8]) -> usize {
+    date(text).map_or(0, |rest| text.len() - rest.len())
+}
+
+fn date(text: &[u8]) -> Option<&[u8]> {
+    shape(text, b"9999-99-99").or_else(|| shape(text, b"9999/99/99"))
+}
+
 fn timestamp(text: &[u8]) -> Option<&[u8]> {
-    let rest = match shape(text, b"9999-99-99").or_else(|| shape(text, b"9999/99/99")) {
+    let rest = match date(text) {
         Some([b'T' | b' ', time @ ..]) => {
             shape(time, b"99:99:99").or_else(|| shape(time, b"99:99"))?
         }

@@ -106,11 +106,16 @@ impl Map {
 pub(super) struct Walk<'a> {
     rules: &'a Fingerprinter,
     depth: u32,
+    pub(super) keeps_dates: bool,
 }
 
 impl<'a> Walk<'a> {
     pub(super) fn new(rules: &'a Fingerprinter) -> Self {
-        Self { rules, depth: 0 }
+        Self {
+            rules,
+            depth: 0,
+            keeps_dates: false,
+        }
     }
 
     pub(super) fn deeper(self) -> Result<Self, FingerprintError> {
@@ -156,7 +161,10 @@ impl<'a> Walk<'a> {
             value = Cow::Owned(masked);
         }
         let (mut rest, mut before) = (0, None);
-        while let Some(found) = pattern::find(&self.rules.patterns, value.as_bytes(), rest) {
+        while let Some(mut found) = pattern::find(&self.rules.patterns, value.as_bytes(), rest) {
+            if self.keeps_dates {
+                found.start += pattern::date_length(value[found.clone()].as_bytes());
+            }
             before = Some(join(before.unwrap_or(0), text(&value[rest..found.start])));
             rest = found.end;
         }

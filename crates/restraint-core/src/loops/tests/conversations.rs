@@ -204,28 +204,78 @@ fn an_agents_own_notes_are_not_a_person_speaking() {
 fn calls_of_one_turn_are_paired_with_their_own_results() {
     for format in FORMATS {
         let turn = [(json!(8), "1".to_owned()), (json!(9), "2".to_owned())];
-        let talk = Talk::new(format).turn(&turn).turn(&turn).turn(&turn);
+        let talk = (0..5).fold(Talk::new(format), |talk, _| talk.turn(&turn));
         let stop = talk.judge().stop.unwrap();
-        assert_eq!((stop.rule(), stop.step()), (Rule::Cycle, 6));
-        let (first, second) = stop.explanation().split_once("; then").unwrap();
-        assert!(
-            first.contains("run(8)") && first.contains(r#""1""#),
-            "{stop}"
-        );
-        assert!(
-            second.contains("run(9)") && second.contains(r#""2""#),
+        let (calls, results) = stop.explanation().split_once(" gave ").unwrap();
+        assert_eq!(
+            calls.find("run(8)").unwrap() < calls.find("run(9)").unwrap(),
+            results.find(r#""1""#).unwrap() < results.find(r#""2""#).unwrap(),
             "{stop}"
         );
     }
 }
 
 #[test]
-fn many_calls_that_fail_in_one_turn_are_one_mistake() {
-    let denied = |n| (json!({"file": n}), "error: denied".to_owned());
-    let at_once: Vec<_> = (0..20).map(denied).collect();
-    assert_eq!(Talk::new(Format::Anthropic).turn(&at_once).stop(), None);
-    let in_turn = Talk::new(Format::Anthropic).turns(20, denied);
-    assert_eq!(in_turn.stop(), Some((Rule::NothingNew, 7)));
+fn calls_made_together_get_as_many_turns_as_one_call() {
+    for format in FORMATS {
+        for jobs in [2, 3, 20] {
+            let mut polls: Vec<_> = (0..jobs)
+                .map(|n| (json!(n), "pending".to_owned()))
+                .collect();
+            let mut talk = Talk::new(format);
+            for _ in 0..5 {
+                assert_eq!(talk.stop(), None);
+                polls.rotate_left(1);
+                talk = talk.turn(&polls);
+            }
+            assert_eq!(talk.stop(), Some((Rule::RepeatedStep, 5 * jobs)));
+        }
+    }
+}
+
+#[test]
+fn a_declared_poll_neither_hides_nor_makes_a_loop_in_the_call_beside_it() {
+    let is_stopped = |status: fn(usize) -> usize| {
+        let turn = |n| [(json!("status"), status(n).to_string()), stuck(n)];
+        let talk = (0..9).fold(Talk::new(Format::Chat), |talk, n| talk.turn(&turn(n)));
+        judge(&talk.body(), &["status".into()]).stop.is_some()
+    };
+    assert!(is_stopped(|_| 0));
+    assert!(!is_stopped(|n| n));
+}
+
+#[test]
+fn different_calls_that_get_one_error_are_warned_and_not_stopped() {
+    let closed = |n| (json!({"id": n}), "error: already closed".to_owned());
+    let at_once: Vec<_> = (0..30).map(closed).collect();
+    for format in FORMATS {
+        assert_eq!(Talk::new(format).turn(&at_once).stop(), None);
+        let Judgement { stop, warning, .. } = Talk::new(format).turns(30, closed).judge();
+        assert_eq!((stop, warning.unwrap().rule()), (None, Rule::NoNewResult));
+    }
+}
+
+#[test]
+fn another_day_is_progress_and_another_time_of_day_is_noise_that_the_stop_names() {
+    let talk = |format, time: fn(usize) -> String| {
+        Talk::new(format).turns(9, |n| (json!("next"), format!("Free at {}", time(n))))
+    };
+    let by_day = |n| format!("2031-04-1{n}T09:00:00Z");
+    for format in FORMATS {
+        assert_eq!(talk(format, by_day).stop(), None);
+        let names_noise = |time| {
+            let stop = talk(format, time).judge().stop.unwrap();
+            assert_eq!(stop.step(), 5);
+            stop.explanation().contains("keep_noise")
+        };
+        assert!(names_noise(|n| format!("2031-04-10T09:00:0{n}Z")));
+        assert!(!names_noise(|_| "2031-04-10T09:00:00Z".into()));
+    }
+    let chosen = Fingerprinter::without_noise().ignore_pattern(Pattern::Timestamp);
+    let policy = unlimited().results(chosen).build().unwrap();
+    let body = talk(Format::Chat, by_day).body();
+    let conversation = Conversation::parse(body.as_bytes()).unwrap();
+    assert!(conversation.judge(&policy, &[]).stop.is_some());
 }
 
 #[test]

@@ -51,6 +51,12 @@ fn a_cycle_is_warned_after_two_laps_stopped_in_the_third_and_named() {
             text.starts_with(&format!("A cycle of {period} steps")),
             "{text}"
         );
+        let laps = if period == 2 {
+            "3 times in"
+        } else {
+            "2 times and began again in"
+        };
+        assert!(text.contains(laps), "{text}");
         assert!(
             text.contains(r#""A" gave "a"; then "B" gave "b""#),
             "{text}"

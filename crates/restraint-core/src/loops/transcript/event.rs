@@ -12,6 +12,8 @@ use crate::loops::{LoopPolicy, Observed, Outcome, Proposal, Proposed};
 pub enum Event<'a> {
     /// A person spoke, so what came before is no longer held against the agent.
     Person,
+    /// The model goes on with the reply whose calls were just answered, and has not seen that.
+    SameReply,
     /// The model called a tool.
     Call(Call<'a>),
     /// A tool answered.
@@ -32,7 +34,6 @@ pub struct Answer<'a> {
     pub(super) id: Option<&'a RawValue>,
     pub(super) name: Option<&'a str>,
     pub(super) output: Option<&'a RawValue>,
-    pub(super) failed: bool,
 }
 
 impl Call<'_> {
@@ -61,12 +62,16 @@ impl Answer<'_> {
         let output = self
             .output
             .map(|output| item::only_text(output).unwrap_or(output));
-        let outcome = if self.failed {
-            Outcome::failure(output)
+        // A result that is marked as an error is judged like any other. Different calls that all get
+        // "already closed" are work, and most formats have no such mark.
+        let outcome = Outcome::success(output);
+        let results = &policy.settings().results;
+        let observe = |outcome| Observed::by(outcome, |it| results.fingerprint_with_dates(it));
+        if quotes {
+            observe(outcome).noting_noise(policy, &output)
         } else {
-            Outcome::success(output)
-        };
-        Observed::new(policy, if quotes { outcome } else { outcome.label("") })
+            observe(outcome.label(""))
+        }
     }
 
     pub(super) fn text(&self) -> &str {

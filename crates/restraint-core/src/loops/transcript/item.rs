@@ -21,12 +21,11 @@ type Json<'a> = Option<&'a RawValue>;
 pub(super) struct Item<'a> {
     pub(super) role: &'a str,
     kind: &'a str,
-    id: Json<'a>,
+    pub(super) id: Json<'a>,
     call_id: Json<'a>,
     name: Json<'a>,
     arguments: Json<'a>,
     output: Json<'a>,
-    is_error: bool,
     text: Json<'a>,
     function: Json<'a>,
     function_response: Json<'a>,
@@ -57,7 +56,6 @@ enum Key {
     Arguments,
     #[serde(alias = "response")]
     Output,
-    IsError,
     Text,
     #[serde(alias = "custom", alias = "function_call", alias = "functionCall")]
     Function,
@@ -129,7 +127,6 @@ impl<'a> Item<'a> {
             id,
             name: self.name.map(word),
             output: self.output.or(self.content),
-            failed: self.is_error,
         })
     }
 }
@@ -200,7 +197,6 @@ impl<'de> Visitor<'de> for ItemVisitor {
                 Key::Name => item.name = map.next_value()?,
                 Key::Arguments => item.arguments = map.next_value::<Json<'_>>()?.or(item.arguments),
                 Key::Output => item.output = map.next_value()?,
-                Key::IsError => item.is_error = word(map.next_value()?) == "true",
                 Key::Text => item.text = map.next_value()?,
                 Key::Function => item.function = map.next_value::<Json<'_>>()?.or(item.function),
                 Key::FunctionResponse => item.function_response = map.next_value()?,

@@ -10,6 +10,7 @@ mod item;
 mod reader;
 mod replay;
 mod tuning;
+mod turn;
 
 pub use conversation::{Conversation, Judgement};
 pub use event::{Answer, Call, Event};

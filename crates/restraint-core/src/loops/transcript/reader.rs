@@ -2,12 +2,15 @@
 
 use super::event::Event;
 use super::item::Item;
+use crate::loops::Fingerprint;
 
 /// Reads the messages of one conversation, in order.
 #[derive(Debug, Default)]
 pub struct Reader {
     /// Whether the latest results came in a message with nothing else in it.
     results_came_alone: bool,
+    /// The id of the latest reply that called a tool. A log may give each of its calls a line.
+    reply: Option<Fingerprint>,
 }
 
 impl Reader {
@@ -27,7 +30,14 @@ impl Reader {
 
     pub(super) fn events<'a>(&mut self, item: Item<'a>) -> Vec<Event<'a>> {
         let is_from_user = item.role == "user";
+        let id = item.id.filter(|_| item.role == "assistant");
         let mut blocks = item.into_blocks();
+        if matches!(blocks.events.first(), Some(Event::Call(_))) {
+            let id = id.map(|id| Fingerprint::of_text(id.get()));
+            if std::mem::replace(&mut self.reply, id) == id && id.is_some() {
+                blocks.events.insert(0, Event::SameReply);
+            }
+        }
         if !is_from_user {
             return blocks.events;
         }

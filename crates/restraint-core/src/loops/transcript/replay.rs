@@ -6,15 +6,17 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 use super::event::{Answer, Call, Event};
-use crate::loops::window::Status;
+use super::turn;
+use crate::loops::proposal::Action;
 use crate::loops::{
     Finding, Fingerprint, Guard, LoopError, LoopPolicy, MAX_IN_FLIGHT, Observed, Proposed,
 };
 
 /// A shorter result is searched for noise in any case, since that costs little.
 const LONG_RESULT: usize = 256;
-/// The most steps of one turn that are remembered, to see which of the others are alike.
-const MAX_ALIKE: usize = 64;
+/// Follows a stop whose steps seem to have had the same results, but did not.
+const NOISE: &str = "The results differed in times, durations or ids, which count only with \
+    `keep_noise` (`--keep-noise`).";
 
 /// One run that is being replayed.
 #[derive(Debug)]
@@ -22,14 +24,15 @@ pub struct Replay {
     policy: LoopPolicy,
     guard: Guard,
     quotes: bool,
-    /// Calls in the order they were made, from the first that has no result yet.
+    /// Calls in the order they were made, from the first turn that may not be whole yet.
     waiting: VecDeque<Waiting>,
     /// The model's replies whose calls have begun to be answered.
     turns: u64,
     is_replying: bool,
-    /// The turn of the step that was judged last, and what its steps were like.
-    judged_turn: u64,
-    alike: Vec<Fingerprint>,
+    /// For the latest steps that were [noted](Observed::noting_noise): the number, and the result
+    /// without and with its noise.
+    results: VecDeque<(u64, Fingerprint, Fingerprint)>,
+    stop: Option<Finding>,
     first_warning: Option<Finding>,
     turns_warning: Option<Finding>,
 }
@@ -54,8 +57,8 @@ impl Replay {
             waiting: VecDeque::new(),
             turns: 0,
             is_replying: false,
-            judged_turn: 0,
-            alike: Vec::new(),
+            results: VecDeque::new(),
+            stop: None,
             first_warning: None,
             turns_warning: None,
         }
@@ -69,6 +72,10 @@ impl Replay {
                 if self.stop().is_none() {
                     self.guard.reopen();
                 }
+            }
+            Event::SameReply => {
+                let has_ended = !std::mem::replace(&mut self.is_replying, true);
+                self.turns = self.turns.saturating_sub(has_ended.into());
             }
             Event::Call(call) => {
                 self.call(call, call.proposed(&self.policy, polls, self.quotes), false);
@@ -85,8 +92,16 @@ impl Replay {
     pub fn step(&mut self, proposed: Proposed, observed: Observed) -> Result<(), LoopError> {
         // Recordings carry no times.
         let number = self.guard.propose(proposed, Duration::ZERO);
+        if let (Ok(number), Ok(result), Some(exact)) = (&number, &observed.result, observed.exact) {
+            if self.results.len() == self.policy.settings().window {
+                self.results.pop_front();
+            }
+            self.results.push_back((*number, *result, exact));
+        }
         match number.and_then(|number| self.guard.record(number, observed, Duration::ZERO)) {
-            Ok(None) | Err(LoopError::Stopped(_)) => {}
+            Ok(None) => {}
+            Err(LoopError::Stopped(_)) if self.stop.is_some() => {}
+            Err(LoopError::Stopped(exit)) => self.stop = Some(self.explain(exit.finding())),
             Ok(Some(finding)) | Err(LoopError::Refused(finding)) => {
                 self.first_warning.get_or_insert_with(|| finding.clone());
                 self.turns_warning = Some(finding);
@@ -96,16 +111,32 @@ impl Replay {
         Ok(())
     }
 
+    /// Adds to a `stop` that rests on results which are the same only without their noise.
+    fn explain(&self, stop: &Finding) -> Finding {
+        let results = self
+            .results
+            .iter()
+            .filter(|it| stop.steps().contains(&it.0));
+        let is_noisy = |(_, result, exact): &(u64, Fingerprint, Fingerprint)| {
+            results.clone().any(|it| it.1 == *result && it.2 != *exact)
+        };
+        if !results.clone().any(is_noisy) {
+            return stop.clone();
+        }
+        let text = format!("{} {NOISE}", stop.explanation());
+        Finding::new(stop.rule(), stop.step(), stop.steps().to_vec(), text)
+    }
+
     /// Stops waiting for the results that have not come.
     pub fn finish(&mut self) {
         while !self.waiting.is_empty() {
-            self.judge_oldest();
+            self.judge_oldest_turn();
         }
     }
 
     /// Why the run was stopped, if it was.
     pub fn stop(&self) -> Option<&Finding> {
-        self.guard.state().exit().map(|exit| exit.finding())
+        self.stop.as_ref()
     }
 
     /// The first warning or refusal.
@@ -113,7 +144,7 @@ impl Replay {
         self.first_warning.as_ref()
     }
 
-    /// How many calls are held until they, or calls before them, have a result.
+    /// How many calls are held until their turn, and those before it, are whole.
     pub fn waiting(&self) -> usize {
         self.waiting.len()
     }
@@ -131,10 +162,13 @@ impl Replay {
     /// returns, so a long result need not be searched for noise.
     pub(super) fn call(&mut self, call: &Call<'_>, proposed: Proposed, is_lone: bool) {
         if self.waiting.len() == MAX_IN_FLIGHT {
-            self.judge_oldest();
-            self.judge_answered();
+            self.judge_oldest_turn();
         }
-        self.is_replying = true;
+        if !std::mem::replace(&mut self.is_replying, true) {
+            while self.is_oldest_turn_answered() {
+                self.judge_oldest_turn();
+            }
+        }
         self.waiting.push_back(Waiting {
             id: call.id.map(fingerprint),
             name: Fingerprint::of_text(call.name),
@@ -161,57 +195,49 @@ impl Replay {
         let Some(call) = calls.max_by_key(|call| call.turn) else {
             return;
         };
-        let is_verbatim = call.is_lone && !answer.failed && answer.text().len() > LONG_RESULT;
+        let is_verbatim = call.is_lone && answer.text().len() > LONG_RESULT;
         call.observed = Some(if is_verbatim {
             Observed::verbatim(answer.text())
         } else {
             answer.observed(&self.policy, self.quotes)
         });
-        self.judge_answered();
     }
 
-    fn judge_answered(&mut self) {
-        while self
-            .waiting
-            .front()
-            .is_some_and(|call| call.observed.is_some())
-        {
-            self.judge_oldest();
-        }
+    fn oldest_turn(&self) -> impl Iterator<Item = &Waiting> {
+        let turn = self.waiting.front().map(|call| call.turn);
+        self.waiting
+            .iter()
+            .take_while(move |call| Some(call.turn) == turn)
     }
 
-    fn judge_oldest(&mut self) {
-        let Some(call) = self.waiting.pop_front() else {
-            return;
-        };
-        if std::mem::replace(&mut self.judged_turn, call.turn) != call.turn {
-            self.alike.clear();
-            self.turns_warning = None;
-        }
-        match call.observed {
-            Some(observed) if self.is_first_of_its_kind(&call.proposed, &observed) => {
-                // JSON text always has a fingerprint.
-                let _ = self.step(call.proposed, observed);
+    fn is_oldest_turn_answered(&self) -> bool {
+        !self.waiting.is_empty() && self.oldest_turn().all(|call| call.observed.is_some())
+    }
+
+    /// Each call gets a number. The polls are judged singly, and the rest as one step, with the last.
+    fn judge_oldest_turn(&mut self) {
+        self.turns_warning = None;
+        let mut steps = Vec::new();
+        // JSON text always has a fingerprint, so no step is unreadable.
+        for _ in 0..self.oldest_turn().count() {
+            let Some(Waiting {
+                proposed, observed, ..
+            }) = self.waiting.pop_front()
+            else {
+                break;
+            };
+            match observed {
+                None => self.guard.pass_over(),
+                Some(observed) if proposed.action.as_ref().is_ok_and(Action::is_poll) => {
+                    let _ = self.step(proposed, observed);
+                }
+                Some(observed) => steps.push((proposed, observed)),
             }
-            _ => self.guard.pass_over(),
         }
-    }
-
-    /// The model makes the calls of one turn before it sees any result. So those that are the same,
-    /// or that meet the same error, are one mistake and not a loop.
-    fn is_first_of_its_kind(&mut self, proposed: &Proposed, observed: &Observed) -> bool {
-        let (Ok(action), Ok(result)) = (&proposed.action, &observed.result) else {
-            return true;
-        };
-        let kind = match observed.status {
-            Status::Failed => *result,
-            _ => action.key.and(*result),
-        };
-        let is_first = !self.alike.contains(&kind);
-        if is_first && self.alike.len() < MAX_ALIKE {
-            self.alike.push(kind);
+        (1..steps.len()).for_each(|_| self.guard.pass_over());
+        if let Some((proposed, observed)) = turn::merge(steps) {
+            let _ = self.step(proposed, observed);
         }
-        is_first
     }
 }
 
