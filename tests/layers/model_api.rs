@@ -8,6 +8,7 @@ use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use restraint::CallOptions;
 use restraint::http::RequestBody;
+use restraint::policy::WhenOpen;
 use tower::service_fn;
 
 use super::*;
@@ -357,5 +358,113 @@ async fn calls_that_hang_hide_no_outage() {
             sleep(ms(80)).await;
         }
         assert_eq!(was_refused, is_open, "{lead:?}");
+    }
+}
+
+/// A vendor that has no script. `refusal` is given a request's body, and says how it is refused.
+/// Otherwise the reply takes 20 s. The result says whether a request succeeded.
+fn refusing(
+    policy: Policy,
+    calls: Counter,
+    refusal: impl Fn(&str) -> Option<http::response::Builder> + Clone,
+) -> impl AsyncFn(Request<Body>) -> bool {
+    let vendor = service_fn(move |request: Request<RequestBody>| {
+        let (calls, refusal) = (calls.clone(), refusal.clone());
+        async move {
+            calls.hit();
+            let body = request.into_body().collect().await.unwrap().to_bytes();
+            if let Some(refusal) = refusal(str::from_utf8(&body).unwrap()) {
+                return refusal.body(Body::empty());
+            }
+            sleep(secs(20)).await;
+            Ok(Response::new(Body::empty()))
+        }
+    });
+    let dependency = Dependency::builder("model").policy(policy).seed(1);
+    let client = dependency.build().unwrap().http(vendor);
+    async move |request| {
+        client
+            .send(request)
+            .await
+            .is_ok_and(|it| it.status() == 200)
+    }
+}
+
+fn overloaded() -> http::response::Builder {
+    Response::builder().status(529)
+}
+
+fn throttled(seconds: u32) -> http::response::Builder {
+    Response::builder()
+        .status(429)
+        .header("retry-after", seconds)
+}
+
+fn to_model(model: &str) -> Request<Body> {
+    post(PATH, format!(r#"{{"messages": [], "model": "{model}"}}"#))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_burst_of_failures_is_outlasted_and_an_outage_is_not() {
+    let run = async |when_open, at_once, lasts| {
+        let mut policy = Policy::llm();
+        policy.breaker.as_mut().unwrap().when_open = when_open;
+        let (calls, start) = (Counter::default(), Instant::now());
+        let ask = refusing(policy, calls.clone(), move |_| {
+            (start.elapsed() < lasts).then(overloaded)
+        });
+        let results = join_all((0..at_once).map(|_| ask(to_model("a")))).await;
+        let (took, next) = (start.elapsed(), Instant::now());
+        ask(to_model("a")).await;
+        let successes = results.into_iter().filter(|it| *it).count();
+        (successes, calls.get(), took, next.elapsed())
+    };
+    let hold = Policy::llm().breaker.unwrap().when_open;
+    for at_once in [12, 18, 24] {
+        assert_eq!(run(hold, at_once, secs(1)).await.0, at_once);
+        assert_eq!(run(WhenOpen::Fail, at_once, secs(1)).await.0, 0);
+    }
+    let (successes, calls, took, next_took) = run(hold, 24, secs(3600)).await;
+    assert_eq!((successes, next_took), (0, secs(0)));
+    assert!(calls <= 27 && took < secs(4), "{calls} in {took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_models_trouble_holds_up_no_other() {
+    for trouble in [overloaded, || throttled(50)] {
+        let refusal = move |body: &str| body.contains("busy").then(trouble);
+        let ask = refusing(Policy::llm(), Counter::default(), refusal);
+        let with_fallback = async || !ask(to_model("busy")).await && ask(to_model("idle")).await;
+        let meanwhile = async {
+            sleep(secs(4)).await;
+            let start = Instant::now();
+            (ask(to_model("idle")).await, start.elapsed())
+        };
+        let (results, other) = tokio::join!(join_all((0..24).map(|_| with_fallback())), meanwhile);
+        assert_eq!((results, other), (vec![true; 24], (true, secs(20))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_would_look_like_a_hang_is_left_to_the_caller() {
+    let cases = [
+        (60, "600", true),
+        (61, "600", false),
+        (20, "90.0", true),
+        (20, "30.0", false),
+    ];
+    for (wait, timeout, is_waited) in cases {
+        let ask = refusing(Policy::llm(), Counter::default(), move |_| {
+            Some(throttled(wait))
+        });
+        let start = Instant::now();
+        // Enough for pacing to have its say.
+        for _ in 0..12 {
+            let mut request = to_model("a");
+            let headers = request.headers_mut();
+            headers.insert("x-stainless-read-timeout", timeout.parse().unwrap());
+            assert!(!ask(request).await);
+        }
+        assert_eq!(start.elapsed() > secs(0), is_waited, "{wait} of {timeout}");
     }
 }

@@ -1,7 +1,8 @@
 //! Kinds of call. Evidence about one kind, such as its failures, says little about the others.
 //!
 //! A call's kind is its operation if it has one. Otherwise, over HTTP, it is its method and its
-//! path, with the segments that look like ids folded together.
+//! path, with the segments that look like ids folded together. A call to a model's API adds
+//! the model.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -100,6 +101,17 @@ impl Kinds {
 
     /// The kind of an HTTP request that has no name.
     pub fn of_request(&self, method: &str, path: &str, now: Moment) -> Kind {
+        self.of_request_to(None, method, path, now)
+    }
+
+    /// The same, for a request that may name a `model`.
+    pub fn of_request_to(
+        &self,
+        model: Option<&str>,
+        method: &str,
+        path: &str,
+        now: Moment,
+    ) -> Kind {
         let mut name = String::with_capacity(64);
         name.push_str(method);
         name.push(' ');
@@ -107,6 +119,7 @@ impl Kinds {
             name.push('/');
             name.push_str(if is_id(segment) { "*" } else { segment });
         }
+        name.extend(model.into_iter().flat_map(|model| [" ", model]));
         self.get(&name, false, now)
     }
 

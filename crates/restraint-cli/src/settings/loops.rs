@@ -11,8 +11,10 @@ use restraint_core::loops::{Cost, LoopPolicy, Money, Pattern, Rule, Threshold};
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// The most that the bodies which are being judged may take together.
+/// The most that the bodies which are held to be read may take together.
 pub(crate) const MAX_BODIES: usize = 256 << 20;
+/// The largest body that is read, unless `body_limit` says otherwise.
+pub(crate) const BODY_LIMIT: usize = 32 << 20;
 
 /// The keys as they were written, and the detectors' policy that they make.
 #[derive(Clone, Debug)]
@@ -180,7 +182,7 @@ impl Default for LoopKeys {
             ignore_patterns: Vec::new(),
             ignore_regexes: Vec::new(),
             keep_noise: false,
-            body_limit: 32 << 20,
+            body_limit: BODY_LIMIT,
             max_runs: 10_000,
         }
     }

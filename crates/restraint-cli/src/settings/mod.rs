@@ -29,7 +29,7 @@ pub(crate) use choice::{AccessLog, Direction, EventLog, Protocol};
 pub(crate) use document::Problem;
 pub(crate) use health::HealthCheck;
 pub(crate) use load::{OPTIONAL_TIMES, load};
-pub(crate) use loops::{Loops, LoopsKey, MAX_BODIES};
+pub(crate) use loops::{BODY_LIMIT, Loops, LoopsKey, MAX_BODIES};
 pub(crate) use model::{
     Collector, Dependency, General, Limits, Listener, Route, Secret, Settings, TOKEN_VARIABLE,
     Transport,

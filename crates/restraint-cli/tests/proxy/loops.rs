@@ -84,6 +84,19 @@ async fn a_proxy_that_only_observes_warns_where_it_would_stop() {
         (reply.status, reply.header("restraint-loop")),
         (200, verdict)
     );
+    assert!(!upstream.request(0).headers.contains_key("accept-encoding"));
+}
+
+#[tokio::test]
+async fn stops_of_runs_with_no_name_are_all_counted_and_listed_once() {
+    let upstream = vendor();
+    let proxy = Proxy::start(&one(upstream.address, "loops = true")).await;
+    for ticket in 0..5 {
+        ask(proxy.address(), "", &closed(&[ticket; 5])).await;
+    }
+    let loops = &proxy.state().await["loops"];
+    assert_eq!(loops["stops"]["repeated-step"], 5);
+    assert_eq!(loops["stopped"].as_array().unwrap().len(), 1);
 }
 
 #[tokio::test]

@@ -136,3 +136,74 @@ async fn the_first_token_is_not_held_back_and_a_later_failure_counts() {
     );
     assert_eq!(upstream.hits(), 1);
 }
+
+#[tokio::test]
+async fn an_overloaded_model_is_refused_and_its_fallback_is_not() {
+    let upstream = Upstream::start(async |request| {
+        let asked = Asked::read(request).await;
+        if asked.body.contains("busy") {
+            overloaded()
+        } else {
+            asked.answer()
+        }
+    });
+    let keys = format!("{PROFILE}\nbreaker = {{ cooldown = '1h' }}");
+    let proxy = Proxy::start(&one(upstream.address, &keys)).await;
+    let ask = async |model| {
+        // It comes in many parts, and the SDKs name the model last.
+        let prompt = json!({"messages": ["x".repeat(100_000)], "model": model});
+        send(proxy.address(), MESSAGES, &[], &prompt.to_string())
+            .await
+            .status
+    };
+    for _ in 0..8 {
+        ask("busy").await;
+    }
+    assert_eq!([ask("busy").await, ask("idle").await], [503, 200]);
+}
+
+#[tokio::test]
+async fn a_long_wait_is_left_to_the_sdk() {
+    let upstream = failing(1, || {
+        reply(429, &[JSON, ("retry-after", "300")], full("{}"))
+    });
+    let proxy = Proxy::start(&one(upstream.address, PROFILE)).await;
+    let answer = send(proxy.address(), MESSAGES, &[], PROMPT).await;
+    let headers = ["retry-after", "x-should-retry"].map(|name| answer.header(name));
+    assert_eq!((answer.status, headers), (429, ["300", ""]));
+}
+
+#[tokio::test]
+async fn the_proxys_own_errors_are_in_the_vendors_shape_only_before_a_model() {
+    let upstream = failing(usize::MAX, overloaded);
+    let breaker = "breaker = { consecutive_failures = 1, cooldown = '1h' }";
+    let anthropic = [("anthropic-version", "2023-06-01")];
+    let cases: [(_, &[_], _, _); 4] = [
+        (MESSAGES, &[], "type", "overloaded_error"),
+        ("GET /v1/models", &anthropic, "type", "overloaded_error"),
+        ("POST /v1/embeddings", &[], "code", "breaker"),
+        (
+            "POST /models/g:generateContent",
+            &[],
+            "status",
+            "UNAVAILABLE",
+        ),
+    ];
+    for profile in [PROFILE, ""] {
+        let proxy = Proxy::start(&one(upstream.address, &format!("{profile}\n{breaker}"))).await;
+        assert_eq!(
+            send(proxy.address(), MESSAGES, &[], PROMPT).await.json()["error"]["message"],
+            "Busy"
+        );
+        for (line, headers, key, value) in cases {
+            let body = send(proxy.address(), line, headers, PROMPT).await.json();
+            let message = if profile.is_empty() {
+                &body["detail"]
+            } else {
+                assert_eq!(body["error"][key], value);
+                &body["error"]["message"]
+            };
+            assert!(message.as_str().unwrap().contains("open circuit breaker"));
+        }
+    }
+}

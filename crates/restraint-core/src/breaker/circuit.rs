@@ -12,7 +12,7 @@ use super::window::Window;
 use super::{Applicant, BreakerState, Change, Mark, Pass, Refusing};
 use crate::Moment;
 use crate::kind::Kind;
-use crate::policy::BreakerPolicy;
+use crate::policy::{BreakerPolicy, WhenOpen};
 use crate::sync::atomic::{
     AtomicBool, AtomicU32, AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
@@ -22,6 +22,8 @@ use crate::sync::{Mutex, lock};
 /// Nothing but failures for this long is an outage. The window's ratio would take most of its span
 /// to say so, since it still holds the successes from before.
 const OUTAGE: Duration = Duration::from_secs(3);
+/// How often a call that is held asks again. Each refusal counts towards an early probe.
+const HOLD: Duration = Duration::from_millis(100);
 
 /// Leave for one attempt to pass. Hand it back to [`Circuit::record`], however the attempt ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +121,26 @@ impl Circuit {
         match &mut *lock(&self.inner) {
             Inner::Closed(..) => Ok(Pass::Closed),
             Inner::Open(opening) => opening.offer(applicant, policy, now),
+        }
+    }
+
+    /// For a call of this kind that was just refused for `wait`: how long it pauses before it asks
+    /// again, or `None` if it fails.
+    pub fn pause(
+        &self,
+        policy: &BreakerPolicy,
+        kind: &Kind,
+        wait: Duration,
+        now: Moment,
+    ) -> Option<Duration> {
+        let is_in_doubt = || match &*lock(&self.inner) {
+            Inner::Closed(..) => true,
+            Inner::Open(opening) => opening.is_in_doubt(kind, now),
+        };
+        match policy.when_open {
+            WhenOpen::Fail => None,
+            WhenOpen::Wait => Some(wait),
+            WhenOpen::Hold => (policy.probes_early() && is_in_doubt()).then_some(HOLD),
         }
     }
 

@@ -8,7 +8,7 @@ use super::window::Counts;
 use super::{Applicant, Claim, Mark, Pass, Refusing};
 use crate::Moment;
 use crate::kind::Kind;
-use crate::policy::BreakerPolicy;
+use crate::policy::{BreakerPolicy, WhenOpen};
 use crate::time::scale;
 
 const COOLDOWN_GROWTH: f64 = 1.5;
@@ -17,12 +17,19 @@ const MAX_JITTER: f64 = 0.5;
 const MAX_TRIALS: u32 = 10;
 /// Health checks that may be in flight.
 const MAX_HEALTH_CHECKS: u32 = 16;
+/// Failures that end within this time of the opening were only a burst.
+const BURST: Duration = Duration::from_secs(2);
+/// A probe may hang, so the doubt about an opening ends after this long in any case.
+const LONGEST_DOUBT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(super) struct Opening {
     pub(super) suspects: Suspects,
     /// The window that opened it.
     counts: Counts,
+    opened: Moment,
+    /// Whether a probe has failed later than a [`BURST`] would last.
+    is_confirmed: bool,
     /// The end of the cooldown.
     pub(super) until: Moment,
     /// Probes that failed after a cooldown.
@@ -36,6 +43,8 @@ pub(super) struct Opening {
     last_out_of_turn: Moment,
     good_probes: u32,
     trials: u32,
+    /// Those of the trials that have not ended.
+    trials_in_flight: u32,
     health_checks: u32,
 }
 
@@ -56,6 +65,8 @@ impl Opening {
         let mut opening = Self {
             suspects,
             counts,
+            opened: now,
+            is_confirmed: false,
             until: now,
             setbacks: 0,
             jitter,
@@ -65,6 +76,7 @@ impl Opening {
             last_out_of_turn: now,
             good_probes: 0,
             trials: 0,
+            trials_in_flight: 0,
             health_checks: 0,
         };
         opening.cool_down(policy, now, jitter);
@@ -98,7 +110,7 @@ impl Opening {
                 (self.health_checks < MAX_HEALTH_CHECKS).then_some(Pass::HealthCheck)
             }
             (_, Claim::RetriedHealthCheck) => None,
-            (Standing::Untried, _) if self.trials < MAX_TRIALS => Some(Pass::Trial),
+            (Standing::Untried, _) if self.has_trial(policy) => Some(Pass::Trial),
             _ if !policy.probes_early() => None,
             (_, Claim::LastResort) => Some(Pass::EarlyProbe),
             (_, Claim::Scout(at)) => {
@@ -121,6 +133,21 @@ impl Opening {
         })
     }
 
+    /// Where calls are held, they would otherwise wait out the slow successes of the first trials.
+    fn has_trial(&self, policy: &BreakerPolicy) -> bool {
+        let uncounted = match policy.when_open {
+            WhenOpen::Hold => self.trials_in_flight,
+            _ => 0,
+        };
+        self.trials.saturating_sub(uncounted) < MAX_TRIALS
+    }
+
+    /// Whether a probe or a trial may yet show that calls of this kind need not be refused.
+    pub(super) fn is_in_doubt(&self, kind: &Kind, now: Moment) -> bool {
+        let is_untried = self.suspects.standing(kind.id()) == Standing::Untried;
+        now < self.opened + LONGEST_DOUBT && (!self.is_confirmed || is_untried)
+    }
+
     /// Whether a kind has had no probe for a whole cooldown, while a busier one took them all. It
     /// may then probe out of turn, though only one kind may in each cooldown.
     fn is_crowded_out(
@@ -138,7 +165,10 @@ impl Opening {
     pub(super) fn take(&mut self, pass: Pass, kind: &Kind, policy: &BreakerPolicy, now: Moment) {
         match pass {
             Pass::Probe(_) => self.slots.take(policy, now),
-            Pass::Trial => self.trials += 1,
+            Pass::Trial => {
+                self.trials += 1;
+                self.trials_in_flight += 1;
+            }
             Pass::HealthCheck => self.health_checks += 1,
             Pass::Closed | Pass::Cleared | Pass::EarlyProbe => {}
         }
@@ -157,7 +187,10 @@ impl Opening {
     /// Takes back the pass of an attempt that was not a probe.
     pub(super) fn give_back(&mut self, pass: Pass, mark: Mark) {
         match pass {
-            Pass::Trial if !mark.is_failure() => self.trials = self.trials.saturating_sub(1),
+            Pass::Trial => {
+                self.trials = self.trials.saturating_sub((!mark.is_failure()).into());
+                self.trials_in_flight = self.trials_in_flight.saturating_sub(1);
+            }
             Pass::HealthCheck => self.health_checks = self.health_checks.saturating_sub(1),
             _ => {}
         }
@@ -188,6 +221,7 @@ impl Opening {
         if mark == Mark::Neither {
             return None;
         }
+        self.is_confirmed |= now >= self.opened + BURST;
         let was_half_open = pass != Pass::EarlyProbe;
         if was_half_open {
             self.setbacks = self.setbacks.saturating_add(1);

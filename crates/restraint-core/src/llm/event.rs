@@ -69,7 +69,7 @@ fn fault_in(event: &Value) -> Option<Fault> {
     let error = match event["type"].as_str() {
         Some("error") => event,
         Some("response.failed") => &event["response"]["error"],
-        _ => Some(&event["error"]).filter(|error| !is_blank(error))?,
+        _ => Some(&event["error"]).filter(|error| is_error(error))?,
     };
     Some(Fault::of(error))
 }
@@ -96,9 +96,14 @@ fn is_opening(event: &Value) -> bool {
                     && is_blank(&choice["text"])
                     && is_blank(&choice["finish_reason"])
             };
-            is_blank(&event["error"]) && choices.iter().all(is_empty)
+            !is_error(&event["error"]) && choices.iter().all(is_empty)
         }),
     }
+}
+
+/// Some servers that copy OpenAI's API say `"error": false` in every event.
+fn is_error(value: &Value) -> bool {
+    !(is_blank(value) || *value == false || *value == 0)
 }
 
 fn is_blank(value: &Value) -> bool {

@@ -44,6 +44,16 @@ impl Splitter {
         self.feed(b"\n\n\n", take);
     }
 
+    pub(super) fn memory(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    /// Frees the event that is coming, which then counts as too long.
+    pub(super) fn skip_event(&mut self) {
+        self.is_too_long |= !self.buffer.is_empty();
+        (self.buffer, self.line_start) = (Vec::new(), 0);
+    }
+
     /// Gemini writes an error as bare JSON, so a line that is no field counts as data.
     fn end_line(&mut self) {
         let line = &self.buffer[self.line_start..];

@@ -155,6 +155,33 @@ fn a_streams_failure_is_early_until_its_first_content() {
 }
 
 #[test]
+fn an_error_that_says_there_is_none_is_no_failure() {
+    for none in [json!(false), json!(0), json!(""), json!({})] {
+        let event = |text| json!({"choices": [{"delta": {"content": text}}], "error": none});
+        assert_eq!(phase(&events(&[event("")]), false), Phase::Opening);
+        assert_eq!(
+            phase(&events(&[event("a"), event("b")]), true),
+            Phase::Content
+        );
+    }
+}
+
+#[test]
+fn the_model_is_read_from_the_path_or_the_body() {
+    let model = |path, body: &str| Api::model_of(path, || Some(body));
+    let body = r#"{"messages": [{"model": "inner"}], "model": "big"}"#;
+    assert_eq!(model("/v1/messages", body).unwrap(), "big");
+    assert_eq!(
+        model("/models/g-2.5:generateContent", body).unwrap(),
+        "g-2.5"
+    );
+    let long = json!({"model": "m".repeat(257)}).to_string();
+    for nameless in ["{}", &body[..30], r#"{"model": "a\nb"}"#, &long] {
+        assert_eq!(model("/v1/messages", nameless), None);
+    }
+}
+
+#[test]
 fn an_event_that_is_too_long_counts_as_content_and_hides_no_other() {
     let mut stream = Stream::default();
     stream.feed(b"data: ");

@@ -124,7 +124,8 @@ enum Form {
     Stream(Splitter),
     /// What has come so far, and how much more may be kept.
     Whole(Vec<u8>, usize),
-    Done,
+    /// JSON that there was no room for.
+    Unread,
 }
 
 #[derive(Debug, Default)]
@@ -157,13 +158,33 @@ impl Meter {
         match &mut self.form {
             Form::Stream(splitter) => splitter.feed(bytes, |data| self.tally.event(data)),
             Form::Whole(kept, limit) if kept.len() + bytes.len() <= *limit => kept.extend(bytes),
-            Form::Whole(kept, _) => {
-                self.tally.unreported = Usage::estimate(kept);
-                self.form = Form::Done;
+            Form::Whole(..) | Form::Unread => {
+                self.free();
+                self.tally.unreported += Usage::estimate(bytes);
             }
-            Form::Done => {}
         }
         self.tally.is_over
+    }
+
+    /// The bytes that it holds.
+    pub fn memory(&self) -> usize {
+        match &self.form {
+            Form::Stream(splitter) => splitter.memory(),
+            Form::Whole(kept, _) => kept.capacity(),
+            Form::Unread => 0,
+        }
+    }
+
+    /// Lets go of those bytes. Any usage that they would have reported is guessed at instead.
+    pub fn free(&mut self) {
+        match &mut self.form {
+            Form::Stream(splitter) => splitter.skip_event(),
+            Form::Whole(kept, _) => {
+                self.tally.unreported = Usage::estimate(kept);
+                self.form = Form::Unread;
+            }
+            Form::Unread => {}
+        }
     }
 
     /// What the reply used, and whether the vendor said so. If not, the prompt is taken to have had
@@ -172,7 +193,7 @@ impl Meter {
         match &mut self.form {
             Form::Stream(splitter) => splitter.finish(|data| self.tally.event(data)),
             Form::Whole(json, _) => self.tally.whole(json),
-            Form::Done => {}
+            Form::Unread => {}
         }
         let Tally {
             reported,

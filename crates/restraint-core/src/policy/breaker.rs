@@ -26,6 +26,9 @@ words! {
         Fail = "fail",
         /// It waits for the breaker to let it through, if its deadline allows.
         Wait = "wait",
+        /// It waits until a probe has shown that the failures are more than a short burst, and
+        /// then fails. Without early probes, it fails at once.
+        Hold = "hold",
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Backoff, Policy};
+use super::{Backoff, Policy, WhenOpen};
 
 impl Policy {
     /// The policy for OpenAI's, Anthropic's or Gemini's API. In a file it is `profile = "llm"`.
@@ -30,9 +30,11 @@ pub(super) fn start_from_llm(policy: &mut Policy) {
         // A reply earns its share long after the refusals that were sent with it have spent theirs.
         budget.burst = 50;
     }
-    // An agent makes few calls, so it would be long in finding that an outage is over.
     if let Some(breaker) = &mut policy.breaker {
+        // An agent makes few calls, so it would be long in finding that an outage is over.
         breaker.max_cooldown = Duration::from_secs(10);
+        // The SDKs' own retries outlast a short burst of failures.
+        breaker.when_open = WhenOpen::Hold;
     }
     // The vendors' rate limits are by the minute.
     if let Some(pacing) = &mut policy.pacing {

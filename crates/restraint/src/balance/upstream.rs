@@ -15,6 +15,7 @@ use restraint_core::breaker::{Claim, Pass};
 use tower_layer::Layer;
 
 use crate::http::Client;
+use crate::http::llm::Model;
 use crate::{BreakerLayer, CallOptions};
 
 /// Attempts that pass a suspect by between its trials. The default budget pays for one in ten.
@@ -187,7 +188,11 @@ impl<S> Member<S> {
                 .and_then(CallOptions::operation_name);
             let kind = match named.or(self.is_grpc.then(|| path.trim_start_matches('/'))) {
                 Some(operation) => engine.kinds.of_operation(operation, now),
-                None => engine.kinds.of_request(head.method.as_str(), path, now),
+                None => {
+                    engine
+                        .kinds
+                        .of_request_to(Model::of(head), head.method.as_str(), path, now)
+                }
             };
             (kind, claim())
         };

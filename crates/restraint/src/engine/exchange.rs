@@ -112,6 +112,22 @@ pub(crate) trait Exchange: HasKind {
         None
     }
 
+    /// The model that is called, since each has rate limits of its own.
+    fn model(&self) -> Option<&str> {
+        None
+    }
+
+    /// The longest that a hint or pacing may delay the call, if that is less than its time allows.
+    fn longest_wait(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether `failure` asks for a longer wait than that, which is then left to the caller.
+    fn leaves_wait_to_caller(&self, failure: &Outcome) -> bool {
+        let waits = failure.retry_after.zip(self.longest_wait());
+        waits.is_some_and(|(asked, longest)| asked > longest)
+    }
+
     fn poll_ready(&mut self, cx: &mut std::task::Context<'_>) -> Poll<Result<(), Self::Error>>;
 
     /// Starts an attempt. A second is asked for only if the call [is replayable](Self::is_replayable).

@@ -3,6 +3,7 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::UPGRADE;
@@ -281,8 +282,14 @@ struct HttpExchange<S, K> {
     service: S,
     request: Outgoing,
     keyed: bool,
-    model_call: Option<ModelCall>,
+    model_call: Option<Box<ModelCall>>,
     stages: PhantomData<fn() -> K>,
+}
+
+impl<S, K> HttpExchange<S, K> {
+    fn named_model(&self) -> Option<&str> {
+        self.model_call.as_ref()?.model.as_deref()
+    }
 }
 
 impl<S, K> HasKind for HttpExchange<S, K> {
@@ -290,7 +297,12 @@ impl<S, K> HasKind for HttpExchange<S, K> {
         let head = &self.request.head;
         match self.request.operation() {
             Some(operation) => kinds.of_operation(operation, now),
-            None => kinds.of_request(head.method.as_str(), head.uri.path(), now),
+            None => kinds.of_request_to(
+                self.named_model(),
+                head.method.as_str(),
+                head.uri.path(),
+                now,
+            ),
         }
     }
 
@@ -349,6 +361,14 @@ where
         self.request.credential()
     }
 
+    fn model(&self) -> Option<&str> {
+        self.named_model()
+    }
+
+    fn longest_wait(&self) -> Option<Duration> {
+        Some(self.model_call.as_ref()?.longest_wait)
+    }
+
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.service.poll_ready(cx)
     }
@@ -357,6 +377,7 @@ where
         ReplyFuture {
             screen: self
                 .model_call
+                .as_ref()
                 .and_then(|call| call.screen(dispatch.engine, dispatch.now)),
             future: self.service.call(self.request.next::<K>(dispatch)),
         }
@@ -398,7 +419,7 @@ where
                     ..verdict.into()
                 }
             }
-            (None, None) => match self.model_call {
+            (None, None) => match &self.model_call {
                 Some(call) => call.judge(head, policy, self.keyed),
                 None => status::classify(head, &policy.distrust, self.keyed),
             },
@@ -416,7 +437,7 @@ where
     }
 
     fn amend(&self, policy: &Policy, sent: u32, failure: &mut Outcome) {
-        if let Some(call) = self.model_call {
+        if let Some(call) = &self.model_call {
             call.amend(&self.request, policy, sent, failure);
         }
     }

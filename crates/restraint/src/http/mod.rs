@@ -12,7 +12,7 @@ pub(crate) mod client;
 pub(crate) mod fields;
 pub(crate) mod hints;
 mod kept;
-mod llm;
+pub(crate) mod llm;
 pub(crate) mod outgoing;
 pub(crate) mod paths;
 pub(crate) mod problem;

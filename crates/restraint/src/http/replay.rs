@@ -49,7 +49,7 @@ pub(crate) struct Upload {
 struct Source {
     /// `None` once it has ended or failed.
     body: Option<Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>>,
-    /// A frame that was taken from `body` only to see if it is the last.
+    /// A frame that was taken from `body` before any reader asked for it.
     peeked: Option<Result<Frame<Bytes>, BoxError>>,
     size: SizeHint,
     /// The bytes pulled so far, or none of them once the limit has been passed.
@@ -174,23 +174,20 @@ impl Upload {
         let Some(mut source) = self.source.as_deref().map(lock) else {
             return true;
         };
-        let source = &mut *source;
-        let Some(body) = &mut source.body else {
-            return true;
-        };
-        // Polling would take the place of the waker of a reader that waits.
-        if source.peeked.is_none() && source.waiting.is_empty() && source.size.exact().is_some() {
-            let mut cx = Context::from_waker(Waker::noop());
-            match body.as_mut().poll_frame(&mut cx) {
-                Poll::Ready(None) => {
-                    source.body = None;
-                    return true;
-                }
-                Poll::Ready(frame) => source.peeked = frame,
-                Poll::Pending => {}
-            }
+        if source.size.exact().is_some() {
+            source.peek();
         }
-        body.is_end_stream()
+        source.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    /// Before the first attempt, the start of the body if the caller has produced it. That is all of
+    /// a body that is in memory.
+    pub(crate) fn at_hand(&self) -> Option<Bytes> {
+        let Some(mut source) = self.source.as_deref().map(lock) else {
+            return Some(self.whole.clone());
+        };
+        source.peek();
+        source.peeked.as_ref()?.as_ref().ok()?.data_ref().cloned()
     }
 
     /// Follows an upload that has not ended.
@@ -210,6 +207,22 @@ impl Upload {
 }
 
 impl Source {
+    /// Takes the next frame if it is ready, for a reader to find later.
+    fn peek(&mut self) {
+        // Polling would take the place of the waker of a reader that waits.
+        if let Some(body) = &mut self.body
+            && self.peeked.is_none()
+            && self.waiting.is_empty()
+        {
+            let mut cx = Context::from_waker(Waker::noop());
+            match body.as_mut().poll_frame(&mut cx) {
+                Poll::Ready(None) => self.body = None,
+                Poll::Ready(frame) => self.peeked = frame,
+                Poll::Pending => {}
+            }
+        }
+    }
+
     fn wake_readers(&mut self) {
         for (_, waker) in self.waiting.drain(..) {
             waker.wake();

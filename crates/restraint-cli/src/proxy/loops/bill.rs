@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::accounts::{Account, Change, Run};
+use super::memory::Share;
 use super::record::Record;
 use super::vault::{TIMEOUT, Vault};
 use crate::settings::Loops;
@@ -45,7 +46,7 @@ enum State {
     Void,
     /// The call is under way. If the client leaves, the estimate stands.
     Sent,
-    Metering(Meter),
+    Metering(Meter, Share),
     /// The end of the reply waits for the write, or a client could see it and then be refunded.
     Settling(JoinHandle<Account>, Polled),
     Settled,
@@ -117,8 +118,11 @@ impl Bill {
                 .starts_with(b"text/event-stream")
         });
         self.state = match response.status().as_u16() {
-            200..300 if is_stream => State::Metering(Meter::for_stream()),
-            200..300 => State::Metering(Meter::for_json(self.settings.keys.body_limit)),
+            200..300 if is_stream => State::Metering(Meter::for_stream(), Share::default()),
+            200..300 => State::Metering(
+                Meter::for_json(self.settings.keys.body_limit),
+                Share::default(),
+            ),
             504 => State::Sent,
             _ => State::Void,
         };
@@ -132,8 +136,8 @@ impl Bill {
         if !self.holds_a_frame() {
             let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
             let data = frame.as_ref().and_then(|it| it.as_ref().ok()?.data_ref());
-            if let (State::Metering(meter), Some(data)) = (&mut self.state, data)
-                && !meter.feed(data)
+            if let (State::Metering(meter, share), Some(data)) = (&mut self.state, data)
+                && !feed(meter, share, data)
                 && !body.is_end_stream()
             {
                 return Poll::Ready(frame);
@@ -170,7 +174,7 @@ impl Bill {
         let charge = match std::mem::replace(&mut self.state, State::Settled) {
             State::Sent | State::Settling(..) | State::Settled => return None,
             State::Void => Cost::default(),
-            State::Metering(meter) => {
+            State::Metering(meter, _) => {
                 let (usage, is_reported) = meter.finish(self.input);
                 self.payer
                     .record
@@ -183,11 +187,51 @@ impl Bill {
     }
 }
 
+/// Says whether `data` ends the reply. The meter keeps only what its `share` has room for.
+fn feed(meter: &mut Meter, share: &mut Share, data: &[u8]) -> bool {
+    let is_over = meter.feed(data);
+    if !share.resize(meter.memory()) {
+        meter.free();
+        share.resize(0);
+    }
+    is_over
+}
+
 impl Drop for Bill {
     fn drop(&mut self) {
         // There is no runtime once the process is ending.
         if tokio::runtime::Handle::try_current().is_ok() {
             self.settle();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::Semaphore;
+
+    use super::*;
+
+    #[test]
+    fn replies_that_find_no_room_are_estimated_and_give_it_back() {
+        static MEMORY: Semaphore = Semaphore::const_new(5000);
+        let start = format!(r#"{{"text": "{}""#, "word ".repeat(400));
+        let end = ", \"usage\": {\"output_tokens\": 7}}\n\n";
+        for new_meter in [Meter::for_stream, || Meter::for_json(1 << 20)] {
+            let mut replies = [(); 3].map(|()| (new_meter(), Share::of(&MEMORY)));
+            for (meter, share) in &mut replies {
+                feed(meter, share, start.as_bytes());
+            }
+            let held: usize = replies.iter().map(|(meter, _)| meter.memory()).sum();
+            assert_eq!(held + MEMORY.available_permits(), 5000);
+            let [first, second, last] = replies;
+            drop(second);
+            let are_reported = [last, first].map(|(mut meter, mut share)| {
+                feed(&mut meter, &mut share, end.as_bytes());
+                meter.finish(1).1
+            });
+            assert_eq!(are_reported, [false, true]);
+        }
+        assert_eq!(MEMORY.available_permits(), 5000);
     }
 }

@@ -6,8 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, HeaderValue, Response};
-use http_body::Body;
-use restraint::BoxError;
 use restraint::policy::Mode;
 use restraint_core::llm::{Api, Usage};
 use restraint_core::loops::transcript::{Conversation, Judgement};
@@ -15,7 +13,7 @@ use restraint_core::loops::{Budget, Rule};
 
 use super::accounts::{Account, Accounts};
 use super::bill::{Bill, Payer};
-use super::intake::{Intake, ReadAhead};
+use super::intake::Intake;
 use super::record::{Counts, Record, Unjudged};
 use super::stop::{self, Stop};
 use super::vault::Vault;
@@ -88,11 +86,8 @@ impl LoopGuard {
         Some(name.trim().to_owned()).filter(|name| !name.is_empty())
     }
 
-    pub(crate) async fn read<B>(&self, body: &mut B) -> (Intake, ReadAhead)
-    where
-        B: Body<Data = Bytes, Error = BoxError> + Unpin,
-    {
-        Intake::read(body, self.settings.keys.body_limit).await
+    pub(crate) fn body_limit(&self) -> usize {
+        self.settings.keys.body_limit
     }
 
     /// Lets a request to generate go on, or else gives the response that stops it. A route that only
@@ -150,11 +145,11 @@ impl LoopGuard {
             ),
             (None, None) => {
                 let warning = judgement.warning.map(|it| (it.rule(), Some(it.step())));
-                return Ok(self.pass(headers, warning, bill));
+                return Ok(self.pass(mode, headers, warning, bill));
             }
         };
         if mode == Mode::Observe {
-            return Ok(self.pass(headers, Some((rule, step)), bill));
+            return Ok(self.pass(mode, headers, Some((rule, step)), bill));
         }
         let stop = Stop {
             run,
@@ -173,6 +168,7 @@ impl LoopGuard {
 
     fn pass(
         &self,
+        mode: Mode,
         headers: &mut HeaderMap,
         warning: Option<(Rule, Option<u64>)>,
         mut bill: Option<Bill>,
@@ -184,8 +180,10 @@ impl LoopGuard {
         }
         if let Some(bill) = &mut bill {
             bill.mark_sent();
-            // The reply's usage has to be read.
-            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            // The reply's usage has to be read, but a route that observes changes no request.
+            if mode != Mode::Observe {
+                headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            }
         }
         Pass {
             warning: warning.map(|(rule, step)| stop::verdict("warn", rule, step)),

@@ -6,13 +6,9 @@ use bytes::Bytes;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use restraint::BoxError;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::memory::Share;
 use super::record::Unjudged;
-use crate::settings::MAX_BODIES;
-
-/// A permit for each byte that is held, over all dependencies.
-static MEMORY: Semaphore = Semaphore::const_new(MAX_BODIES);
 
 /// The frames that have been taken from a body, which must go out before the rest of it.
 pub(crate) type ReadAhead = VecDeque<Result<Frame<Bytes>, BoxError>>;
@@ -20,16 +16,16 @@ pub(crate) type ReadAhead = VecDeque<Result<Frame<Bytes>, BoxError>>;
 /// A whole body, or why it was not read.
 pub(crate) struct Intake(pub(super) Result<Bytes, Unjudged>);
 
-/// Counts against [`MEMORY`] until the last attempt has let go of it.
+/// Keeps its share until the last attempt has let go of it.
 #[derive(Default)]
 struct Buffer {
     bytes: Vec<u8>,
-    permits: Vec<SemaphorePermit<'static>>,
+    share: Share,
 }
 
 impl Intake {
     /// Reads `body` to its end, unless it is over `limit`.
-    pub(super) async fn read<B>(body: &mut B, limit: usize) -> (Self, ReadAhead)
+    pub(crate) async fn read<B>(body: &mut B, limit: usize) -> (Self, ReadAhead)
     where
         B: Body<Data = Bytes, Error = BoxError> + Unpin,
     {
@@ -69,12 +65,9 @@ impl Buffer {
         }
         if needed > capacity {
             let wanted = needed.max(capacity * 2).min(most);
-            let more = u32::try_from(wanted - capacity).map_err(|_| Unjudged::TooLarge)?;
-            self.permits.push(
-                MEMORY
-                    .try_acquire_many(more)
-                    .map_err(|_| Unjudged::NoMemory)?,
-            );
+            if !self.share.resize(wanted) {
+                return Err(Unjudged::NoMemory);
+            }
             self.bytes.reserve_exact(wanted - self.bytes.len());
         }
         self.bytes.extend_from_slice(data);

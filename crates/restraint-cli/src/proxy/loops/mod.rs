@@ -6,7 +6,8 @@
 //! | File | Job |
 //! |-|-|
 //! | [`guard`] | Judges one request |
-//! | [`intake`] | Reads its body, within bounds |
+//! | [`intake`] | Reads its body |
+//! | [`memory`] | Bounds the bodies that are held |
 //! | [`stop`] | What the client is told |
 //! | [`bill`] | Charges a call, and reads its usage as the reply passes |
 //! | [`accounts`], [`vault`] | What each run has spent, in memory and in the store |
@@ -16,11 +17,12 @@ mod accounts;
 mod bill;
 mod guard;
 mod intake;
+mod memory;
 mod record;
 mod stop;
 mod vault;
 
 pub(crate) use bill::Bill;
 pub(crate) use guard::{LoopGuard, Pass};
-pub(crate) use intake::ReadAhead;
+pub(crate) use intake::{Intake, ReadAhead};
 pub(crate) use stop::VERDICT;

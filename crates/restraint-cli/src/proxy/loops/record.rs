@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use restraint_core::loops::{Budget, Money, Rule};
 use serde::Serialize;
+use tokio::time::Instant;
 
 use super::stop::Stop;
 use crate::proxy::sync::lock;
 
 const MAX_STOPS_KEPT: usize = 100;
+/// Runs with no name can't be told apart, so those that one rule stops within this time are one.
+const UNNAMED_SPAN: Duration = Duration::from_secs(10);
 /// The rules that can act on a conversation. Their series exist from the start, for alerts' sake.
 const DETECTORS: [Rule; 4] = [
     Rule::RepeatedStep,
@@ -69,6 +72,8 @@ pub(crate) struct Counts {
 #[derive(Clone, Serialize)]
 struct Stopped {
     at: String,
+    #[serde(skip)]
+    when: Instant,
     run: Option<String>,
     rule: Rule,
     step: Option<u64>,
@@ -102,12 +107,16 @@ impl Record {
     pub(super) fn add_stop(&self, stop: &Stop) -> bool {
         let counts = &mut *lock(&self.0);
         *counts.stops.entry(stop.rule.to_string()).or_default() += 1;
-        let is_same = |old: &Stopped| old.run == stop.run && old.rule == stop.rule;
-        if stop.run.is_some() && counts.stopped.iter().any(is_same) {
+        let is_same = |old: &Stopped| {
+            (&old.run, old.rule) == (&stop.run, stop.rule)
+                && (old.run.is_some() || old.when.elapsed() < UNNAMED_SPAN)
+        };
+        if counts.stopped.iter().any(is_same) {
             return false;
         }
         counts.stopped.push_front(Stopped {
             at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            when: Instant::now(),
             run: stop.run.clone(),
             rule: stop.rule,
             step: stop.step,

@@ -7,7 +7,6 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use restraint_core::llm::Api;
 use restraint_core::loops::{Money, Rule};
-use serde_json::json;
 
 use super::accounts::Account;
 
@@ -64,17 +63,7 @@ pub(super) fn verdict(word: &str, rule: Rule, step: Option<u64>) -> HeaderValue 
 
 /// A 400 in the vendor's own shape, which its SDK raises with the message and does not retry.
 pub(super) fn error(api: Api, code: &str, message: &str) -> Response<Bytes> {
-    let kind = "invalid_request_error";
-    let body = match api {
-        Api::OpenAi => {
-            json!({"error": {"message": message, "type": kind, "param": null, "code": code}})
-        }
-        Api::Anthropic => json!({"type": "error", "error": {"type": kind, "message": message}}),
-        Api::Gemini => {
-            json!({"error": {"code": 400, "message": message, "status": "FAILED_PRECONDITION"}})
-        }
-    };
-    let mut response = Response::new(body.to_string().into());
+    let mut response = Response::new(api.error(400, code, message).into());
     *response.status_mut() = StatusCode::BAD_REQUEST;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

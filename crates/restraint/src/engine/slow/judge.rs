@@ -161,6 +161,9 @@ impl<K: Stages, X: Exchange> RetryLoop<'_, K, X> {
         failure: &Outcome,
         now: Moment,
     ) -> Duration {
+        if self.exchange.leaves_wait_to_caller(failure) {
+            return Duration::ZERO;
+        }
         let cutoff = self.call.cutoff;
         // Lower hops end an inherited deadline early. What they leave is for their reports to
         // travel in, not for another attempt.

@@ -95,17 +95,15 @@ impl BreakerStage {
         let is_retry = candidate.is_retry || candidate.context.flags.attempt > 1;
         match self.admit(engine, ticket, candidate.exchange, is_retry, now) {
             Ok(()) => Ok(()),
-            Err(wait)
-                if self.policy.when_open == WhenOpen::Wait
-                    && now + wait < (candidate.latest_start)() =>
-            {
-                Err(Blocked::Until(now + wait))
+            Err((_, Some(pause))) if now + pause < (candidate.latest_start)() => {
+                Err(Blocked::Until(now + pause))
             }
-            Err(wait) => Err(Refusal::with_wait(Stop::Breaker, wait).into()),
+            Err((wait, _)) => Err(Refusal::with_wait(Stop::Breaker, wait).into()),
         }
     }
 
-    /// Fills in a ticket for the call's circuit, or else says how long to wait.
+    /// Fills in a ticket for the call's circuit. Otherwise says for how long it is refused, and
+    /// how soon the call asks again, if it does.
     #[inline(never)]
     fn admit(
         &self,
@@ -114,7 +112,7 @@ impl BreakerStage {
         exchange: &impl Exchange,
         is_retry: bool,
         now: Moment,
-    ) -> Result<(), Duration> {
+    ) -> Result<(), (Duration, Option<Duration>)> {
         let key = match self.policy.per {
             BreakerKey::Dependency => None,
             BreakerKey::Host => exchange.host(),
@@ -123,7 +121,13 @@ impl BreakerStage {
         let keyed = key.map(|key| self.breaker.keyed(key, now));
         let circuit = self.circuit(keyed.as_deref());
         let granted = match (self.mode(), circuit.ticket_if_closed()) {
-            (BreakerMode::ForcedOpen, _) => return Err(self.policy.cooldown),
+            (BreakerMode::ForcedOpen, _) => {
+                let (wait, waits) = (
+                    self.policy.cooldown,
+                    self.policy.when_open == WhenOpen::Wait,
+                );
+                return Err((wait, waits.then_some(wait)));
+            }
             (BreakerMode::ForcedClosed, _) => return Ok(()),
             (_, Some(closed)) => closed,
             (_, None) => {
@@ -137,7 +141,8 @@ impl BreakerStage {
                         claim => claim,
                     },
                 };
-                circuit.admit(&self.policy, applicant, now)?
+                let admitted = circuit.admit(&self.policy, applicant, now);
+                admitted.map_err(|wait| (wait, circuit.pause(&self.policy, kind, wait, now)))?
             }
         };
         ticket.ticket = Some(granted);

@@ -56,7 +56,11 @@ impl PacingStage {
         }
         let latest = match booking {
             Some(booking) => booking.latest,
-            None => self.pacer.latest_slot(now, (candidate.latest_start)()),
+            None => {
+                let latest = self.pacer.latest_slot(now, (candidate.latest_start)());
+                let longest = candidate.exchange.longest_wait();
+                longest.map_or(latest, |wait| latest.min(now + wait))
+            }
         };
         let caller = self.caller(candidate.exchange, candidate.context);
         match self.pacer.reserve(caller, booking.is_some(), now, latest) {
@@ -74,7 +78,8 @@ impl PacingStage {
         outcome: &Outcome,
         now: Moment,
     ) {
-        if self.pacer.notice(outcome, now) {
+        // Pacing would make the next calls sit out the wait that this one was spared.
+        if self.pacer.notice(outcome, now) && !exchange.leaves_wait_to_caller(outcome) {
             std::hint::cold_path();
             self.count(engine, self.caller(exchange, context), outcome, now);
         }
@@ -87,12 +92,15 @@ impl PacingStage {
         }
     }
 
-    /// Whom a throttle of this call is about: its tenant, or else its credential.
+    /// Whom a throttle of this call is about: its tenant, or else its credential, at its model.
     #[inline(never)]
     fn caller(&self, exchange: &impl Exchange, context: &Context) -> Caller {
         let tenant = context.tenant().map(str::as_bytes);
         let name = tenant.or_else(|| exchange.credential());
-        name.map_or_else(Caller::default, |name| self.pacer.caller(name))
+        match (name, exchange.model()) {
+            (None, None) => Caller::default(),
+            named => self.pacer.caller(named),
+        }
     }
 
     pub(crate) fn pacing(&self) -> Pacing {

@@ -10,7 +10,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 
-use http::header::HOST;
+use http::header::{HOST, VIA};
 use http::{Request, Response};
 
 use super::body::{ClientRequestBody, ClientResponseBody, RelayedBody, own_body};
@@ -61,7 +61,8 @@ async fn forward(
     let stall_timeout = (!is_stream).then_some(limits.stall_timeout);
     let mut request =
         request.map(|body| ClientRequestBody::new(body, routed.uninvited, stall_timeout));
-    if (routed.route.is_model_api || routed.route.loops.is_some())
+    let api = model::api_of(routed.route, &request);
+    if api.is_some()
         && let Some(stop) = Box::pin(model::admit(routed.route, &mut request, active)).await
     {
         return stop;
@@ -70,7 +71,11 @@ async fn forward(
     let server = listener.server_for(routed.route);
     let calling = pin!(call::call(server, routed.route, request, is_grpc));
     let (mut response, failure) = Scope::around(scope, calling).await;
+    let own_answer_in = api.filter(|_| !response.headers().contains_key(VIA));
     finish::explain(&mut response, failure, is_grpc, active);
+    if let Some(api) = own_answer_in {
+        Box::pin(model::reword(api, &mut response)).await;
+    }
     if let Some(pass) = &mut active.pass {
         model::annotate(routed.route, pass, &mut response);
     }
