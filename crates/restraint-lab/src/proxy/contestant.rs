@@ -1,5 +1,6 @@
 //! The proxies as running processes, and what Linux says that each has used.
 
+use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -58,13 +59,18 @@ impl Contestant {
             std::fs::write(&file, fill(&settings))?;
             let mut command = cores.proxy_command(program);
             command.args(args.split(' ').map(fill));
-            command.stdout(Stdio::null()).kill_on_drop(true);
+            // What it logs would break up the table.
+            let log = file.with_extension("log");
+            command.stdout(Stdio::null()).stderr(File::create(&log)?);
+            command.kill_on_drop(true);
             // nginx's workers are started here, since its own would outlive a killed master.
             let count = if program == nginx { case.workers() } else { 1 };
             let mut processes = Vec::new();
             for _ in 0..count {
                 let mut process = command.spawn()?;
-                until_listening(name, &mut process, address).await?;
+                if let Err(why) = until_listening(name, &mut process, address).await {
+                    return Err(format!("{why}\n{}", std::fs::read_to_string(log)?).into());
+                }
                 processes.push(process);
             }
             all.push(Self {

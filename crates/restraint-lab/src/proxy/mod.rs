@@ -12,6 +12,7 @@ mod upstream;
 
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use case::Case;
 use clap::ValueEnum;
@@ -20,8 +21,12 @@ use cores::Cores;
 use load::Load;
 use restraint::BoxError;
 use tokio::process::Command;
+use tokio::time::Instant;
 
 use crate::child::output;
+
+/// After this a case starts no more rounds, so that a run ends in minutes on a slow machine too.
+const CASE_TIME: Duration = Duration::from_secs(45);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -37,7 +42,7 @@ pub(crate) struct Args {
     /// Requests that follow each other in a turn, or a 25th as many with 1 MB bodies
     #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..))]
     requests: u32,
-    /// Turns for each proxy. The median is reported
+    /// Turns for each proxy, or fewer if a case has taken 45 seconds. The median is reported
     #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 }
@@ -134,8 +139,12 @@ async fn measure(
     let contestants = Contestant::start_all(case, &binary, upstream, folder, &cores).await?;
 
     let mut times = vec![Vec::new(); contestants.len()];
+    let started = Instant::now();
     // The first round only warms up.
     for round in 0..=args.rounds {
+        if round > 1 && started.elapsed() > CASE_TIME {
+            break;
+        }
         for (contestant, times) in contestants.iter().zip(&mut times) {
             let before = contestant.cpu_time()?;
             let sent = load.send(contestant.address).await;
