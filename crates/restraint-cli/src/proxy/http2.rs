@@ -104,10 +104,11 @@ pub(crate) async fn send_body(
         // h2 buffers whatever it is given, so it is given only what the reader has room for.
         while !data.is_empty() {
             stream.reserve_capacity(data.len());
-            if stream.capacity() == 0 {
-                tokio::time::timeout(stall_timeout, wait_for_capacity(stream)).await??;
-            }
-            let part = data.split_to(stream.capacity().min(data.len()));
+            let room = match stream.capacity() {
+                0 => tokio::time::timeout(stall_timeout, wait_for_capacity(stream)).await??,
+                room => room,
+            };
+            let part = data.split_to(room.min(data.len()));
             let is_last = data.is_empty() && body.is_end_stream();
             stream.send_data(part, is_last)?;
             if is_last {
@@ -117,10 +118,10 @@ pub(crate) async fn send_body(
     }
 }
 
-async fn wait_for_capacity(stream: &mut SendStream<Bytes>) -> Result<(), BoxError> {
+async fn wait_for_capacity(stream: &mut SendStream<Bytes>) -> Result<usize, BoxError> {
     while stream.capacity() == 0 {
         let granted = poll_fn(|cx| stream.poll_capacity(cx)).await;
         granted.ok_or("the stream has closed")??;
     }
-    Ok(())
+    Ok(stream.capacity())
 }

@@ -12,6 +12,8 @@ use tokio_util::either::Either;
 
 /// What HTTP/1 may buffer in each direction, unless the limit on headers is larger.
 pub(crate) const HTTP1_BUFFER_SIZE: usize = 128 << 10;
+/// How many headers hyper allows, unless it is told otherwise.
+pub(crate) const HYPER_MAX_HEADERS: usize = 100;
 const MAX_COALESCED_SIZE: usize = 1024;
 
 /// TCP on the left, or a Unix socket on the right.
@@ -25,7 +27,7 @@ pub(crate) type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
 /// How many headers an HTTP/1 message of this size may have: hyper's 100 for each 64 KiB.
 pub(crate) fn max_headers(header_size: usize) -> usize {
-    (header_size * 100 / (64 << 10)).max(100)
+    (header_size * HYPER_MAX_HEADERS / (64 << 10)).max(HYPER_MAX_HEADERS)
 }
 
 /// A socket of the address's family.

@@ -39,6 +39,10 @@ impl RouteIndex {
 
     /// The position of the first route that matches.
     pub(crate) fn find(&self, method: &Method, host: &str, path: &str) -> Option<usize> {
+        // The usual listener has one route, which leaves nothing to narrow.
+        if let [only] = &self.matchers[..] {
+            return only.matches(method, host, path).then_some(0);
+        }
         let mut name = Cow::Borrowed(host_name(host));
         if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
             name.to_mut().make_ascii_lowercase();
@@ -61,7 +65,13 @@ impl<T: Default> Trie<T> {
 
     /// The values on the way from the root, as far as the keys lead.
     fn along<'a>(&self, mut keys: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &T> {
-        let nodes = std::iter::successors(Some(self), move |node| node.children.get(keys.next()?));
+        let nodes = std::iter::successors(Some(self), move |node| {
+            // Most ways end in a leaf, where the next key need not be found.
+            if node.children.is_empty() {
+                return None;
+            }
+            node.children.get(keys.next()?)
+        });
         nodes.map(|node| &node.value)
     }
 }

@@ -22,7 +22,7 @@ use super::http2::Http2Server;
 use super::state::{ClientConnection, Upgrade};
 use super::stream::WatchedStream;
 use super::timeouts::{Expiry, Watchdog};
-use crate::proxy::io::{HTTP1_BUFFER_SIZE, Socket, Stream, max_headers};
+use crate::proxy::io::{HTTP1_BUFFER_SIZE, HYPER_MAX_HEADERS, Socket, Stream, max_headers};
 use crate::proxy::sync::lock;
 use crate::settings::Limits;
 
@@ -132,8 +132,12 @@ fn http1_builder(limits: &Limits) -> http1::Builder {
         // The watchdog does this with no timer for each request.
         .header_read_timeout(None)
         .max_header_size(limits.header_size)
-        .max_headers(max_headers(limits.header_size))
         .max_buf_size(limits.header_size.max(HTTP1_BUFFER_SIZE));
+    // Given any number, even its own, hyper fills two arrays that long for each request.
+    let count = max_headers(limits.header_size);
+    if count != HYPER_MAX_HEADERS {
+        builder.max_headers(count);
+    }
     builder
 }
 

@@ -66,7 +66,13 @@ impl Future for Http2Server {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         while let Some((request, sender)) = ready!(self.connection.poll_accept(cx)).transpose()? {
             let (client, stall_timeout) = (Arc::clone(&self.client), self.stall_timeout);
-            tokio::spawn(serve_stream(client, request, sender, stall_timeout));
+            // Boxed, since spawning would copy the whole future many times.
+            tokio::spawn(Box::pin(serve_stream(
+                client,
+                request,
+                sender,
+                stall_timeout,
+            )));
         }
         Poll::Ready(Ok(()))
     }
@@ -89,9 +95,10 @@ async fn serve_stream(
         head.headers.insert(DATE, now);
     }
     if !body.is_end_stream()
+        && !head.headers.contains_key(CONTENT_LENGTH)
         && let Some(length) = body.size_hint().exact()
     {
-        head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+        head.headers.insert(CONTENT_LENGTH, length.into());
     }
     let is_empty = is_head || body.is_end_stream();
     match sender.send_response(Response::from_parts(head, ()), is_empty) {

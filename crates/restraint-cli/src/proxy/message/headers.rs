@@ -172,11 +172,12 @@ pub(crate) fn prepare_response<B>(response: &mut Response<B>) {
     let version = std::mem::replace(response.version_mut(), Version::HTTP_11);
     let headers = response.headers_mut();
     if headers.keys().any(is_hop_by_hop) {
-        let upgrade = headers.get(UPGRADE).cloned();
+        let upgrade = match status {
+            StatusCode::SWITCHING_PROTOCOLS => headers.get(UPGRADE).cloned(),
+            _ => None,
+        };
         remove_hop_by_hop(headers);
-        if status == StatusCode::SWITCHING_PROTOCOLS
-            && let Some(protocol) = upgrade
-        {
+        if let Some(protocol) = upgrade {
             set_upgrade(headers, protocol);
         }
     }
@@ -264,6 +265,9 @@ fn set_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
 
 /// HTTP/2 may send each cookie on a line of its own, which HTTP/1 does not allow.
 fn join_cookies(headers: &mut HeaderMap) {
+    if headers.get_all(COOKIE).iter().nth(1).is_none() {
+        return;
+    }
     let cookies: Vec<&[u8]> = headers
         .get_all(COOKIE)
         .iter()

@@ -1,7 +1,9 @@
 //! gRPC's status codes.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use restraint_core::grpc::CODE_NAMES;
+
+static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 #[derive(Clone, Copy)]
 pub(super) struct GrpcCode(usize);
@@ -17,7 +19,7 @@ impl GrpcCode {
 
     /// The code in a response's trailers, or in the headers of one that has nothing else.
     pub(super) fn of(fields: &HeaderMap) -> Option<Self> {
-        let text = fields.get("grpc-status")?.to_str().unwrap_or_default();
+        let text = fields.get(&GRPC_STATUS)?.to_str().unwrap_or_default();
         let known = text.parse().ok().filter(|code| *code < Self::COUNT);
         Some(known.map_or(Self::UNKNOWN, Self))
     }

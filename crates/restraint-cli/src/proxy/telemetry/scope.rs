@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, Mutex};
 
+use tokio_util::either::Either;
+
 use super::route::{RouteName, RouteStats};
 use super::trace::{SpanContext, Tracer};
 use crate::proxy::sync::lock;
 use crate::settings::UpstreamUrl;
 
 tokio::task_local! {
-    static CURRENT: Option<Arc<Scope>>;
+    static CURRENT: Arc<Scope>;
 }
 
 /// A request has one only if something would read it.
@@ -45,11 +47,14 @@ impl Scope {
         scope: Option<Arc<Self>>,
         future: F,
     ) -> impl Future<Output = F::Output> {
-        CURRENT.scope(scope, future)
+        match scope {
+            Some(scope) => Either::Left(CURRENT.scope(scope, future)),
+            None => Either::Right(future),
+        }
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
-        CURRENT.try_with(Option::clone).ok().flatten()
+        CURRENT.try_with(Arc::clone).ok()
     }
 
     pub(crate) fn route(&self) -> &RouteName {
