@@ -30,7 +30,7 @@ const COMMAND: Layout = Layout {
             "proxy/signals",
             "proxy/watch",
         ],
-        &["proxy/listen", "proxy/message"],
+        &["proxy/listen", "proxy/message", "proxy/workers"],
         &["proxy/telemetry"],
         &["proxy/log", "proxy/loops"],
         &["proxy/upstream"],

@@ -12,6 +12,7 @@
 //! |-|-|
 //! | [`args`], [`io`], [`sync`] | The flags, the stream type, and locking |
 //! | [`files`], [`http2`], [`listen`] | The limit on open files, HTTP/2's flow control, and listening sockets |
+//! | [`workers`] | The threads that serve clients |
 //! | [`message`] | Header rewriting, refusals and correlation ids. It has no sockets |
 //! | [`telemetry`] | What is recorded of each request and attempt |
 //! | [`log`] | Events and the access log |
@@ -41,12 +42,14 @@ mod sync;
 mod telemetry;
 mod upstream;
 mod watch;
+mod workers;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 pub(crate) use args::Args;
 use restraint::BoxError;
-use tokio::runtime::{self, Runtime};
+use workers::Workers;
 
 use crate::settings::Sources;
 use crate::terminal::complain;
@@ -75,23 +78,20 @@ fn serve(args: Args) -> Result<(), BoxError> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "can't raise the limit on open files");
     }
-    let runtime = build_runtime(settings.general.workers)?;
+    let count = count_workers(settings.general.workers);
+    let workers =
+        Workers::start(count).map_err(|why| format!("can't start {count} workers: {why}"))?;
+    let (runtime, workers) = (workers::new_runtime()?, Arc::new(workers));
     runtime.spawn(restraint::watch_for_freezes());
-    let result = runtime.block_on(supervisor::supervise(args, settings, sources));
+    let supervising = supervisor::supervise(args, settings, sources, Arc::clone(&workers));
+    let result = runtime.block_on(supervising);
     runtime.block_on(export::flush());
     // A name lookup can't be interrupted, and must not hold up the exit.
     runtime.shutdown_background();
     result
 }
 
-fn build_runtime(workers: Option<u16>) -> std::io::Result<Runtime> {
+fn count_workers(wanted: Option<u16>) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let workers = workers.map_or(cores.min(MAX_DEFAULT_WORKERS), usize::from);
-    if workers == 1 {
-        return runtime::Builder::new_current_thread().enable_all().build();
-    }
-    runtime::Builder::new_multi_thread()
-        .worker_threads(workers)
-        .enable_all()
-        .build()
+    wanted.map_or(cores.min(MAX_DEFAULT_WORKERS), usize::from)
 }

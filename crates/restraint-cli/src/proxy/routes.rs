@@ -19,6 +19,7 @@ use super::loops::LoopGuard;
 use super::message::correlation::Placement;
 use super::telemetry::{Recorder, Tracer};
 use super::upstream::{Backend, Clients, Rehearsal};
+use super::workers::Workers;
 use crate::settings::{
     self, AccessLog, Address, Direction, General, Limits, RouteIndex, Settings, Trial,
 };
@@ -90,6 +91,7 @@ impl Plan {
         mut settings: Settings,
         old: Option<&Self>,
         status: &Arc<admin::Status>,
+        workers: &Workers,
     ) -> Result<(Self, Vec<SocketConfig>), BoxError> {
         let limits = settings.general.limits;
         limit_stalls(&mut settings);
@@ -114,7 +116,7 @@ impl Plan {
             backend.loops = LoopGuard::new(dependency, &settings.general, old_guard);
         }
         let tracer = settings.collector.as_ref().map(export::start).transpose()?;
-        let files = share_files(&settings);
+        let files = share_files(&settings, workers);
         let mut sockets = Vec::new();
         for listener in &settings.listeners {
             sockets.push(SocketConfig {
@@ -169,9 +171,10 @@ impl Plan {
     }
 }
 
-fn share_files(settings: &Settings) -> FileShare {
+fn share_files(settings: &Settings, workers: &Workers) -> FileShare {
     let (files, wanted) = (files::limit(), settings.general.limits.connections);
-    let share = FileShare::new(files, settings.listeners.len());
+    let left = files.saturating_sub(workers.files());
+    let share = FileShare::new(left, settings.listeners.len());
     if share.common < wanted.into() {
         tracing::warn!(
             "only {files} files may be open, so clients past {} get a 503, and not those past \

@@ -11,6 +11,7 @@ use super::downstream::{self, SocketState};
 use super::listen::Listening;
 use super::routes::{Plan, Role, SocketConfig, SocketId};
 use super::signals::{Signal, Signals};
+use super::workers::Workers;
 use super::{admin, log, watch};
 use crate::settings::{Settings, Sources};
 
@@ -38,6 +39,7 @@ struct Supervisor {
     sockets: Vec<Socket>,
     /// The tasks that a drain waits for.
     tasks: TaskTracker,
+    workers: Arc<Workers>,
     status: Arc<admin::Status>,
     /// Runs while there is an admin socket.
     admin_task: Option<AbortOnDropHandle<()>>,
@@ -49,6 +51,7 @@ pub(crate) async fn supervise(
     args: Args,
     settings: Settings,
     sources: Sources,
+    workers: Arc<Workers>,
 ) -> Result<(), BoxError> {
     // Before any socket opens, so that no signal meets its default of killing the process.
     let mut signals = Signals::new()?;
@@ -57,6 +60,7 @@ pub(crate) async fn supervise(
         plan: None,
         sockets: Vec::new(),
         tasks: TaskTracker::new(),
+        workers,
         status: Arc::default(),
         admin_task: None,
         sources,
@@ -106,7 +110,7 @@ impl Supervisor {
         let warnings = settings.notes().into_iter().chain(settings.warnings());
         // First, since making the plan changes the running limits.
         let sources = self.find_or_bind(SocketId::all(&settings))?;
-        let (plan, configs) = Plan::new(settings, self.plan.as_ref(), &self.status)?;
+        let (plan, configs) = Plan::new(settings, self.plan.as_ref(), &self.status, &self.workers)?;
 
         log::set_format(plan.general.event_log);
         for warning in warnings {
@@ -166,6 +170,7 @@ impl Supervisor {
             listener,
             Arc::clone(&state),
             tasks.clone(),
+            Arc::clone(&self.workers),
         ));
         Socket { id, state }
     }

@@ -1,6 +1,7 @@
 //! An HTTP/1 connection to an upstream.
 
 use std::pin::pin;
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
@@ -32,6 +33,8 @@ pub(super) struct Http1Connection {
     pub(super) sender: SendRequest<RequestBody>,
     /// When the last response began. The upstream can't have taken it for idle before that.
     pub(super) answered_at: Instant,
+    /// The thread whose runtime drives it.
+    pub(super) home: ThreadId,
     /// How long the upstream says that it keeps an idle connection.
     keep_alive: Option<Duration>,
     on_abandon: Option<oneshot::Sender<AbandonedWork>>,
@@ -72,6 +75,7 @@ impl Http1Connection {
         Ok(Self {
             sender,
             answered_at: Instant::now(),
+            home: thread::current().id(),
             keep_alive: None,
             on_abandon,
         })

@@ -185,7 +185,13 @@ impl Pool {
             return None;
         }
         let mut idle = lock(&self.idle_http1);
-        let newest = std::iter::from_fn(|| idle.pop()).find(|it| self.is_usable(it))?;
+        // Another worker's is better than a new one, though it has to wake that worker.
+        let here = std::thread::current().id();
+        let nearest = || {
+            let own = idle.iter().rposition(|it| it.home == here);
+            own.map(|index| idle.remove(index)).or_else(|| idle.pop())
+        };
+        let newest = std::iter::from_fn(nearest).find(|it| self.is_usable(it))?;
         // One that is passed over is closed, since the write's new connection takes its place.
         let is_fit = need == Need::Read || self.trusts_idle_timeout || newest.is_safe_for_write();
         is_fit.then_some(Connection::Http1(newest))
