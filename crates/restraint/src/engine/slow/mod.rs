@@ -7,12 +7,16 @@
 //! | [`attempt`] | One attempt, from its gate to its [`Ending`] |
 //! | [`judge`] | From what an attempt returned to its outcome |
 //! | [`retry_loop`] | What follows an attempt: the call's end, or another attempt |
+//! | [`history`] | What a call keeps of its earlier attempts |
+//! | [`finish`] | The call's end: its response or error |
 //! | [`hedge`] | When to race a slow attempt with another |
 //! | [`shadow`] | In observe mode, what would have become of the call |
 
 mod attempt;
+mod finish;
 mod gate;
 mod hedge;
+mod history;
 mod judge;
 mod retry_loop;
 mod shadow;
@@ -25,9 +29,10 @@ use std::task::Context;
 use attempt::{AttemptState, Ending, Phase};
 use gate::Gate;
 use hedge::Hedges;
+use history::History;
 use restraint_core::Moment;
 use restraint_core::admission::Fate;
-use retry_loop::{History, RetryLoop};
+use retry_loop::RetryLoop;
 use shadow::Shadow;
 
 use super::fast::{FastPath, Handover};
@@ -146,7 +151,7 @@ impl<F, R> SlowPath<F, R> {
         match self.attempts.poll(future, &mut retry_loop, now, cx) {
             PollUntil::Pending(until) => {
                 if self.attempts.main.phase == Phase::Running {
-                    retry_loop.drop_failed_response();
+                    retry_loop.history.drop_failed_response::<X>();
                 }
                 self.wake_on_cancellation(cx);
                 PollUntil::Pending(until.min(shadow_due))

@@ -12,7 +12,8 @@ use restraint_core::{Moment, Outcome};
 
 use super::attempt::AttemptState;
 use super::gate::Gate;
-use super::retry_loop::{History, RetryLoop};
+use super::history::History;
+use super::retry_loop::RetryLoop;
 use crate::engine::permits::Permits;
 use crate::engine::stage::{Cutoff, DeadlineStage, Refusal};
 use crate::engine::state::CallState;
