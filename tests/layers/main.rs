@@ -22,6 +22,7 @@ mod reload;
 mod retry;
 mod routes;
 mod server;
+mod stacking;
 mod telemetry;
 mod timeouts;
 mod verdicts;

@@ -82,6 +82,7 @@ mod server;
 mod shared_budget;
 #[cfg(any(feature = "sqlx", feature = "tokio-postgres"))]
 pub mod sql;
+mod striped;
 mod sync;
 mod telemetry;
 #[cfg(feature = "http")]

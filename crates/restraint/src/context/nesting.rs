@@ -1,8 +1,8 @@
 //! How a layer finds out that its attempt is nothing but one call of another layer.
 //!
 //! Such an attempt is *nested*, as between the five layers. The outer layer may then believe the
-//! inner one's "no effect", and the two can share a reading of the clock. If anything else ran, it
-//! may have written, and the outer layer must assume that it did.
+//! inner one's "no effect". If anything else ran, it may have written, and the outer layer must
+//! assume that it did.
 //!
 //! Types can't tell the two cases apart, since any service may stand between the layers. But an
 //! inner layer runs on the outer one's stack, so it leaves notes in a thread-local:
@@ -16,7 +16,11 @@
 //! A note is read only within the poll that wrote it, so it does not matter that a task moves
 //! between threads. Work that never awaits, or that is awaited side by side with the inner call,
 //! leaves no trace here.
+//!
+//! Such work may block, so two layers share their readings of the clock only where the inner
+//! service's [type](is_like) shows that nothing stands between them.
 
+use std::any::type_name;
 use std::cell::Cell;
 
 use restraint_core::Moment;
@@ -28,6 +32,8 @@ struct Notes {
     /// The outer layer's reading of the clock, for the inner call's first poll.
     start: Cell<Option<Moment>>,
     inner_call: Cell<InnerCall>,
+    /// When the inner call is due to be polled again. It holds while `inner_call` is `Pending`.
+    due: Cell<Moment>,
     /// It holds while `inner_call` is `Ended`.
     end: Cell<End>,
 }
@@ -53,9 +59,18 @@ thread_local! {
             layer_called: Cell::new(false),
             start: Cell::new(None),
             inner_call: Cell::new(InnerCall::NotPolled),
+            due: Cell::new(Moment::NEVER),
             end: Cell::new(End { at: Moment::ZERO, reports: InnerReports::NOTHING }),
         }
     };
+}
+
+/// Whether `S` is `Pattern` with any types in place of its two `()`. Generic code can tell that
+/// only by their names, which the optimiser compares while compiling.
+#[inline(always)]
+pub(crate) fn is_like<S, Pattern>() -> bool {
+    let generic = type_name::<Pattern>().strip_suffix("(), ()>");
+    generic.is_some_and(|generic| type_name::<S>().starts_with(generic))
 }
 
 #[inline(always)]
@@ -75,8 +90,17 @@ pub(crate) fn forget_layer_called() {
 }
 
 #[inline(always)]
-pub(crate) fn note_pending() {
-    with_notes(|notes| notes.inner_call.set(InnerCall::Pending));
+pub(crate) fn note_pending(due: Moment) {
+    with_notes(|notes| {
+        notes.inner_call.set(InnerCall::Pending);
+        notes.due.set(due);
+    });
+}
+
+/// When the inner call will have the task woken, for a layer whose nested attempt is pending.
+#[inline(always)]
+pub(crate) fn inner_due() -> Moment {
+    with_notes(|notes| notes.due.get())
 }
 
 #[inline(always)]

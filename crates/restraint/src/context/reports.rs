@@ -44,20 +44,20 @@ impl InnerReports {
             self.attempts = self.attempts.max(other.attempts);
             self.effect = self.effect.max(other.effect);
         } else {
-            self.merge_failure(other);
+            *self = self.merged_with_failure(other);
         }
     }
 
     #[cold]
-    fn merge_failure(&mut self, other: Self) {
+    fn merged_with_failure(self, other: Self) -> Self {
         let weight = |reports: &Self| (reports.stop.is_some(), reports.is_final, reports.attempts);
-        let (lesser, greater) = if weight(&other) > weight(self) {
-            (*self, other)
+        let (lesser, greater) = if weight(&other) > weight(&self) {
+            (self, other)
         } else {
-            (other, *self)
+            (other, self)
         };
         let counts = lesser.stop.is_some() == greater.stop.is_some();
-        *self = Self {
+        Self {
             attempts: if counts {
                 greater.attempts.max(lesser.attempts)
             } else {
@@ -65,7 +65,7 @@ impl InnerReports {
             },
             effect: greater.effect.max(lesser.effect),
             ..greater
-        };
+        }
     }
 
     #[inline]

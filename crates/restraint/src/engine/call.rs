@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use restraint_core::Moment;
 
-use super::fast::{FastPath, FastPoll, Handover};
+use super::fast::{FastPath, Handover};
 use super::slow::SlowPath;
 use super::stage::Blocked;
 use super::timer::{PollUntil, Timer};
@@ -122,20 +122,16 @@ where
     #[inline(always)]
     fn start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R, Error>> {
         let this = self.as_mut().project();
-        let offered = nesting::take_start().filter(|_| !K::SERVER);
-        let started = offered.unwrap_or_else(clock::now);
+        let started = nesting::take_start().unwrap_or_else(clock::now);
         if K::SERVER {
             this.exchange.arrive(this.engine, started);
         }
         this.state
             .start(FastPath::new::<K, X>(this.exchange, started));
-        if let State::Fast(fast) = &mut **this.state {
-            if offered.is_some() {
-                fast.check_shared_start(this.engine);
-            }
-            if let Err(handover) = fast.enter::<K, X>(this.engine, this.exchange, cx) {
-                return self.poll_slow(Some(handover), cx);
-            }
+        if let State::Fast(fast) = &mut **this.state
+            && let Err(handover) = fast.enter::<K, X>(this.engine, this.exchange, cx)
+        {
+            return self.poll_slow(Some(handover), cx);
         }
         self.poll_fast(true, cx)
     }
@@ -157,12 +153,24 @@ where
             return self.poll_slow(None, cx);
         };
         match fast.poll::<K, X>(is_first, this.engine, this.exchange, this.future, cx) {
-            FastPoll::Succeeded(response) => {
+            Poll::Ready(Ok(mut response)) => {
+                if let Err(outcome) =
+                    fast.succeed::<K, X>(&mut response, this.engine, this.exchange)
+                {
+                    return self.poll_slow(Some(Handover::Answered(response, outcome)), cx);
+                }
                 this.state.succeed::<K>();
                 Poll::Ready(Ok(response))
             }
-            FastPoll::Pending(until) => wait(this.timer, until, cx),
-            FastPoll::HandOver(handover) => self.poll_slow(Some(handover), cx),
+            Poll::Ready(Err(error)) => {
+                fast.collect_reports::<K>();
+                self.poll_slow(Some(Handover::Failed(error)), cx)
+            }
+            Poll::Pending => match fast.may_wait(is_first, this.exchange) {
+                Some(until) if fast.is_woken_before::<X>(until) => Poll::Pending,
+                Some(until) => wait(this.timer, until, cx),
+                None => self.poll_slow(Some(Handover::Pending), cx),
+            },
         }
     }
 
@@ -207,7 +215,7 @@ where
 
 #[inline(always)]
 fn wait<T>(timer: Pin<&mut Timer>, until: Moment, cx: &mut Context<'_>) -> Poll<T> {
-    nesting::note_pending();
+    nesting::note_pending(until);
     timer.set(until, cx);
     Poll::Pending
 }

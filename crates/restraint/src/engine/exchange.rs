@@ -69,6 +69,13 @@ pub(crate) trait Exchange: HasKind {
     #[cfg(feature = "http")]
     const TIMEOUT_COVERS_BODY: bool = false;
 
+    /// Whether its service is another layer's, with nothing in between that could take time. The
+    /// two then share their readings of the clock, and a timer.
+    #[inline(always)]
+    fn wraps_layer() -> bool {
+        false
+    }
+
     /// Runs at a server's first poll, before anything else is asked.
     fn arrive(&mut self, _engine: &Arc<Engine>, _now: Moment) {}
 

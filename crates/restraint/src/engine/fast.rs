@@ -57,14 +57,6 @@ pub(super) enum Handover<R, E> {
     Failed(E),
 }
 
-/// What a poll on the fast path came to.
-pub(super) enum FastPoll<R, E> {
-    Succeeded(R),
-    /// Poll again when woken, or at this moment.
-    Pending(Moment),
-    HandOver(Handover<R, E>),
-}
-
 impl FastPath {
     #[inline(always)]
     pub(super) fn new<K: Stages, X: Exchange>(exchange: &mut X, started: Moment) -> Self {
@@ -76,14 +68,6 @@ impl FastPath {
             is_nested: false,
             inner_reports: InnerReports::NOTHING,
             frame: None,
-        }
-    }
-
-    /// Reads the clock after all, if the call began with an outer layer's reading and may not.
-    #[inline(always)]
-    pub(super) fn check_shared_start(&mut self, engine: &Engine) {
-        if !engine.deadline.may_share_clock(self.inherited.deadline) {
-            self.permits.started = clock::now();
         }
     }
 
@@ -154,7 +138,7 @@ impl FastPath {
         exchange: &mut X,
         future: Pin<&mut Option<X::Future>>,
         cx: &mut std::task::Context<'_>,
-    ) -> FastPoll<X::Response, X::Error> {
+    ) -> Poll<Result<X::Response, X::Error>> {
         let (started, limit) = (self.permits.started, self.limit);
         let frame = self.frame.as_mut().filter(|_| K::CHANGES_CONTEXT);
         let seen = frame
@@ -167,48 +151,46 @@ impl FastPath {
             limit,
             is_nested: &mut self.is_nested,
         };
-        match steps::poll_attempt(attempt, is_first.then_some(&dispatch), exchange, cx) {
-            Poll::Ready(Ok(response)) => self.answered::<K, X>(response, engine, exchange),
-            Poll::Ready(Err(error)) => {
-                cold_path();
-                self.collect_reports::<K>();
-                FastPoll::HandOver(Handover::Failed(error))
-            }
-            Poll::Pending => {
-                let is_in_time = is_first || limit == Moment::NEVER || clock::now() < limit;
-                if is_in_time
-                    && !self.inherited.flags.cancellable
-                    && exchange.answered_at().is_none()
-                {
-                    FastPoll::Pending(limit)
-                } else {
-                    FastPoll::HandOver(Handover::Pending)
-                }
-            }
-        }
+        steps::poll_attempt(attempt, is_first.then_some(&dispatch), exchange, cx)
     }
 
+    /// Until when an attempt that is pending may wait, if it can do so on this path.
     #[inline(always)]
-    fn answered<K: Stages, X: Exchange>(
+    pub(super) fn may_wait(&self, is_first: bool, exchange: &impl Exchange) -> Option<Moment> {
+        let is_in_time = is_first || self.limit == Moment::NEVER || clock::now() < self.limit;
+        let is_plain = !self.inherited.flags.cancellable && exchange.answered_at().is_none();
+        (is_in_time && is_plain).then_some(self.limit)
+    }
+
+    /// Whether the layer directly inside will have the task woken before `until`, so that this one
+    /// needs no timer yet. At the same moment will not do: that layer may be relying on this one.
+    #[inline(always)]
+    pub(super) fn is_woken_before<X: Exchange>(&self, until: Moment) -> bool {
+        X::wraps_layer() && self.is_nested && nesting::inner_due() < until
+    }
+
+    /// Ends the call if its `response` is a plain success. If not, the slow path is to follow up
+    /// the outcome.
+    #[inline(always)]
+    pub(super) fn succeed<K: Stages, X: Exchange>(
         &mut self,
-        mut response: X::Response,
+        response: &mut X::Response,
         engine: &Engine,
         exchange: &mut X,
-    ) -> FastPoll<X::Response, X::Error> {
+    ) -> Result<(), Outcome> {
         let inner_end = self.collect_reports::<K>();
         let now = match inner_end {
-            Some(end) if engine.deadline.may_share_clock(self.inherited.deadline) => end,
+            Some(end) if X::wraps_layer() => end,
             _ => clock::now(),
         };
-        if self.inner_reports.has_failure() || now > self.limit || X::is_streaming(&response) {
+        if self.inner_reports.has_failure() || now > self.limit || X::is_streaming(response) {
             cold_path();
-            let outcome = exchange.judge(engine, &response);
-            return FastPoll::HandOver(Handover::Answered(response, outcome));
+            return Err(exchange.judge(engine, response));
         }
-        let outcome = exchange.judge(engine, &response);
+        let outcome = exchange.judge(engine, response);
         if outcome.class.is_some() {
             cold_path();
-            return FastPoll::HandOver(Handover::Answered(response, outcome));
+            return Err(outcome);
         }
 
         steps::record_outcome::<K>(
@@ -221,7 +203,7 @@ impl FastPath {
         );
         steps::settle_success::<K>(engine, exchange, &mut self.permits, &self.inherited, now);
         let report = Report::success(outcome.attempts.max(self.inner_reports.attempts()));
-        exchange.annotate(&mut response, report);
+        exchange.annotate(response, report);
         let call = Finished {
             report,
             spent_budget: None,
@@ -235,13 +217,13 @@ impl FastPath {
         } else {
             steps::finish::<K, X>(engine, exchange, &self.inherited, &call);
         }
-        FastPoll::Succeeded(response)
+        Ok(())
     }
 
     /// Takes in what was reported from inside an attempt that has ended. If the attempt was
     /// nested, returns when the inner call ended.
     #[inline(always)]
-    fn collect_reports<K: Stages>(&mut self) -> Option<Moment> {
+    pub(super) fn collect_reports<K: Stages>(&mut self) -> Option<Moment> {
         if let Some(frame) = self.frame.as_ref().filter(|_| K::CHANGES_CONTEXT) {
             self.inner_reports = frame.collect();
         }

@@ -8,15 +8,18 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, Weak};
 
 use super::{Config, Engine, Predecessors, Stages};
 use crate::policy::{InvalidPolicy, Overlay, Policy};
+use crate::striped::Striped;
 use crate::sync::lock;
 
 /// What all clones of a layer, and all its services and clients, hold.
 pub struct Live {
     built: Arc<Engine>,
+    /// Each thread's clone of `built`, since every call writes to its engine's reference count.
+    clones: Striped<OnceLock<Arc<Engine>>>,
     /// Spares each call the lock, until there is something behind it.
     is_reloaded: AtomicBool,
     reloaded: RwLock<Arc<Engine>>,
@@ -38,7 +41,7 @@ impl Parent {
     pub(crate) fn new(live: &Arc<Live>) -> Self {
         Self {
             live: Arc::clone(live),
-            engine: live.current(),
+            engine: live.latest(),
         }
     }
 
@@ -66,6 +69,7 @@ impl Live {
         let live = Arc::new(Self {
             reloaded: RwLock::new(Arc::clone(&built)),
             built,
+            clones: Striped::default(),
             is_reloaded: AtomicBool::new(false),
             overlay: Mutex::default(),
             ancestors: parent.map(Parent::line).unwrap_or_default(),
@@ -77,7 +81,7 @@ impl Live {
         }
         family.push(Arc::downgrade(&live));
         drop(family);
-        if parent.is_some_and(|parent| !Arc::ptr_eq(&parent.engine, &parent.live.current())) {
+        if parent.is_some_and(|parent| !Arc::ptr_eq(&parent.engine, &parent.live.latest())) {
             // The parent was reloaded while the builder was in use.
             live.reload::<K>(Overlay::default())?;
         }
@@ -90,7 +94,8 @@ impl Live {
         if self.is_reloaded.load(Acquire) {
             self.latest()
         } else {
-            Arc::clone(&self.built)
+            let clone = || Arc::new(Engine::clone(&self.built));
+            Arc::clone(self.clones.local().get_or_init(clone))
         }
     }
 

@@ -139,7 +139,10 @@ impl<'a, T> Predecessors<'a, T> {
 
 /// The settings and state that all clones of a layer or dependency share.
 ///
+/// Whatever changes is behind an `Arc`, so that a clone is the same engine.
+///
 /// A stage is `None` if the layer does not have it, or the policy switches it off.
+#[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) policy: Policy,
@@ -168,7 +171,7 @@ pub(crate) struct Engine {
     /// Kept even while the budget is off, for engines that are built from this one.
     pub(crate) shared_budget: Option<Arc<dyn SharedBudget>>,
     seed: Option<u64>,
-    jitter: Mutex<SmallRng>,
+    jitter: Arc<Mutex<SmallRng>>,
 }
 
 impl Engine {
@@ -225,7 +228,7 @@ impl Engine {
             unanswered: previous.map_or_else(Arc::default, |it| Arc::clone(&it.unanswered)),
             shared_budget: config.shared_budget,
             seed: config.seed,
-            jitter: Mutex::new(SmallRng::seed_from_u64(seed)),
+            jitter: Arc::new(Mutex::new(SmallRng::seed_from_u64(seed))),
             name: config.name,
             classifiers: config.classifiers,
             policy,
@@ -277,6 +280,12 @@ impl Engine {
             count: Arc::ptr_eq(&self.telemetry, &outer.telemetry),
             give_up: callbacks.is_some_and(|(own, outer)| Arc::ptr_eq(own, outer)),
         }
+    }
+
+    /// Whether a call may have more than one attempt.
+    #[inline]
+    pub(crate) fn may_resend(&self) -> bool {
+        self.retry.is_on
     }
 
     pub(crate) fn is_budget_alone(&self) -> bool {

@@ -51,14 +51,10 @@ impl Permits {
             && self.permit.is_none()
             && !candidate.exchange.covered().permit
             && let Some(admission) = &engine.admission
+            && let Err(blocked) = admission.enter(engine, &mut self.permit, candidate, now, waker)
         {
-            match admission.enter(engine, candidate, now, waker) {
-                Ok(permit) => self.permit = Some(permit),
-                // A probe must not sit in a queue, and the breaker may open meanwhile.
-                Err(blocked) => {
-                    return Err(self.release_for(blocked, engine, candidate.exchange, now));
-                }
-            }
+            // A probe must not sit in a queue, and the breaker may open meanwhile.
+            return Err(self.release_for(blocked, engine, candidate.exchange, now));
         }
         Ok(())
     }

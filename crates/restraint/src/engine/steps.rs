@@ -51,7 +51,7 @@ pub(super) fn poll_attempt<X: Exchange>(
     if let Some(dispatch) = dispatch {
         future.set(Some(exchange.send(dispatch)));
         *is_nested = watch.saw_layer();
-        if *is_nested {
+        if X::wraps_layer() {
             watch.offer_start(dispatch.now);
         }
     }

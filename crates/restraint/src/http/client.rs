@@ -323,6 +323,11 @@ where
     type Error = S::Error;
     type Future = ReplyFuture<S::Future, B>;
 
+    #[inline(always)]
+    fn wraps_layer() -> bool {
+        nesting::is_like::<S, Client<(), ()>>()
+    }
+
     fn context(&mut self) -> Option<crate::Context> {
         self.request.take_context()
     }

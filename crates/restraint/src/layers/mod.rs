@@ -14,6 +14,7 @@ mod retry;
 mod run;
 mod service;
 mod snapshot;
+mod source;
 
 pub use admission::AdmissionLayer;
 pub use breaker::BreakerLayer;

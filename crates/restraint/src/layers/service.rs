@@ -13,20 +13,23 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::dependency::Dependency;
+use super::source::{self, Source};
 use crate::context::nesting;
 use crate::engine::{Call, Dispatch, Engine, Exchange, HasKind, Live, Stages};
 use crate::{BoxError, CallOptions, Error};
 
 /// A service inside the layer or stack `K`.
 ///
-/// It is always ready. Each call clones the inner service and waits for that clone's readiness in
+/// It is always ready. Each call has a clone of the inner service, and waits for its readiness in
 /// its own future, so that the wait counts against the deadline and a refusal is an ordinary
 /// error. Clones share the layer's state.
 pub struct Guarded<S, K = Dependency> {
-    pub(crate) engine: Arc<Live>,
-    pub(crate) inner: S,
+    /// Only a clone that was made for [one use](Source::SingleUse) ever loses them, in that use.
+    parts: Option<(Source, S)>,
     stages: PhantomData<fn() -> K>,
 }
+
+const USED_UP: &str = "a layer that does not retry calls its service once";
 
 /// A layer that can send requests of type `R`. Those that retry need to clone them.
 #[diagnostic::on_unimplemented(
@@ -81,20 +84,24 @@ impl<R: Clone> Resend<R> for Dependency {
 impl<S, K> Guarded<S, K> {
     pub(crate) fn new(engine: Arc<Live>, inner: S) -> Self {
         Self {
-            engine,
-            inner,
+            parts: Some((Source::Live(engine), inner)),
             stages: PhantomData,
         }
     }
 
+    #[inline(always)]
+    fn parts(&self) -> &(Source, S) {
+        self.parts.as_ref().expect(USED_UP)
+    }
+
     /// The inner service.
     pub fn get_ref(&self) -> &S {
-        &self.inner
+        &self.parts().1
     }
 
     /// Unwraps the inner service.
     pub fn into_inner(self) -> S {
-        self.inner
+        self.parts.expect(USED_UP).1
     }
 
     /// Makes a call. Unlike `Service::call` it needs no `&mut` and no readiness check, and unlike
@@ -105,18 +112,27 @@ impl<S, K> Guarded<S, K> {
         S: Service<R> + MustBeClone,
         K: Resend<R>,
     {
-        nesting::note_layer_called();
-        let engine = self.engine.current();
+        let (source, inner) = self.parts();
+        let engine = source.engine();
         let options = engine.classifiers.request(&request);
-        let exchange = Plain {
-            service: self.inner.clone(),
-            request: Some(request),
-            options,
-            stages: PhantomData,
-        };
-        ResponseFuture {
-            call: Call::new(engine, exchange),
-        }
+        let service = clone_inner(inner, &engine);
+        ResponseFuture::new(engine, service, request, options)
+    }
+}
+
+/// Whether `S` is itself a layer's service.
+#[inline(always)]
+fn is_guarded<S>() -> bool {
+    nesting::is_like::<S, Guarded<(), ()>>()
+}
+
+/// Clones the service that a call of `engine` will send to.
+#[inline(always)]
+fn clone_inner<S: Clone>(service: &S, engine: &Engine) -> S {
+    if is_guarded::<S>() {
+        source::clone_for_call(service, engine)
+    } else {
+        service.clone()
     }
 }
 
@@ -139,22 +155,37 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: R) -> Self::Future {
-        self.send(request)
+        let Some((Source::SingleUse(engine), _)) = &self.parts else {
+            return self.send(request);
+        };
+        let options = engine.classifiers.request(&request);
+        let (source, service) = self.parts.take().expect(USED_UP);
+        ResponseFuture::new(source.into_engine(), service, request, options)
     }
 }
 
 impl<S: Clone, K> Clone for Guarded<S, K> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
-        Self::new(Arc::clone(&self.engine), self.inner.clone())
+        let (source, inner) = self.parts();
+        let source = source.clone();
+        let inner = match &source {
+            Source::Live(_) => inner.clone(),
+            Source::Kept(engine) | Source::SingleUse(engine) => clone_inner(inner, engine),
+        };
+        Self {
+            parts: Some((source, inner)),
+            stages: PhantomData,
+        }
     }
 }
 
 impl<S: fmt::Debug, K> fmt::Debug for Guarded<S, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (source, inner) = self.parts();
         f.debug_struct("Guarded")
-            .field("name", &self.engine.built().name)
-            .field("inner", &self.inner)
+            .field("name", &source.engine().name)
+            .field("inner", inner)
             .finish()
     }
 }
@@ -165,6 +196,22 @@ pin_project! {
     pub struct ResponseFuture<S, K, R, F, T> {
         #[pin]
         call: Call<Plain<S, K, R>, F, T, K>,
+    }
+}
+
+impl<S, K, R, F, T> ResponseFuture<S, K, R, F, T> {
+    #[inline(always)]
+    fn new(engine: Arc<Engine>, service: S, request: R, options: Option<Box<CallOptions>>) -> Self {
+        nesting::note_layer_called();
+        let exchange = Plain {
+            service,
+            request: Some(request),
+            options,
+            stages: PhantomData,
+        };
+        Self {
+            call: Call::new(engine, exchange),
+        }
     }
 }
 
@@ -211,6 +258,11 @@ where
     type Future = S::Future;
 
     const USER_VOUCHES: bool = true;
+
+    #[inline(always)]
+    fn wraps_layer() -> bool {
+        is_guarded::<S>()
+    }
 
     #[inline]
     fn options(&self) -> Option<&CallOptions> {

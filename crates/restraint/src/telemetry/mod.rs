@@ -18,6 +18,7 @@ use restraint_core::Moment;
 pub(crate) use spans::{attempt_span, call_span, end_attempt, end_call, may_want_spans};
 use tracing::Level;
 
+use crate::striped::StripedCount;
 use crate::{BudgetLimit, Class, Intervention, Stop};
 
 /// A dependency warns of at most `WARNING_BURST` calls at once, and then of one in this time.
@@ -27,7 +28,7 @@ const WARNING_BURST: u32 = 5;
 #[derive(Debug)]
 pub(crate) struct Telemetry {
     name: Box<str>,
-    succeeded: AtomicU64,
+    succeeded: StripedCount,
     stopped: [AtomicU64; Stop::ALL.len()],
     /// Attempts besides the one that each success took, so that the usual call counts once.
     other_attempts: AtomicU64,
@@ -47,7 +48,7 @@ impl Telemetry {
         let name = name.unwrap_or("unnamed");
         Self {
             name: name.into(),
-            succeeded: AtomicU64::new(0),
+            succeeded: StripedCount::default(),
             stopped: Default::default(),
             other_attempts: AtomicU64::new(0),
             interventions: Default::default(),
@@ -96,11 +97,16 @@ impl Telemetry {
         operation: impl FnOnce() -> Option<&'a str>,
         levels: impl FnOnce() -> Levels,
     ) {
-        let (count, other_attempts) = match call.report.stop() {
-            None => (&self.succeeded, call.sent.saturating_sub(1)),
-            Some(stop) => (&self.stopped[stop as usize], call.sent),
+        let other_attempts = match call.report.stop() {
+            None => {
+                self.succeeded.increment();
+                call.sent.saturating_sub(1)
+            }
+            Some(stop) => {
+                self.stopped[stop as usize].fetch_add(1, Relaxed);
+                call.sent
+            }
         };
-        count.fetch_add(1, Relaxed);
         if other_attempts > 0 {
             self.other_attempts
                 .fetch_add(other_attempts.into(), Relaxed);
@@ -181,7 +187,7 @@ impl Telemetry {
     }
 
     pub(crate) fn succeeded(&self) -> u64 {
-        self.succeeded.load(Relaxed)
+        self.succeeded.sum()
     }
 
     pub(crate) fn stopped(&self) -> [u64; Stop::ALL.len()] {

@@ -18,6 +18,7 @@ use crate::{Priority, Stop};
 
 const SHED: Blocked = Blocked::Refused(Refusal::new(Stop::Shed));
 
+#[derive(Clone)]
 pub(crate) struct AdmissionStage {
     policy: AdmissionPolicy,
     admission: Arc<Admission>,
@@ -103,22 +104,25 @@ impl AdmissionStage {
         Arc::ptr_eq(&self.admission, &other.admission)
     }
 
-    /// An attempt that is queued must [poll](Self::poll) its place, or [leave](Self::leave) it.
+    /// Lets an attempt through, and fills in its `permit`. One that is queued must
+    /// [poll](Self::poll) its place, or [leave](Self::leave) it.
     #[inline(always)]
     pub(in crate::engine) fn enter<X: HasKind>(
         &self,
         engine: &Engine,
+        permit: &mut Option<Permit>,
         candidate: &Candidate<'_, X, impl Fn() -> Moment>,
         now: Moment,
         waker: &Waker,
-    ) -> Result<Permit, Blocked> {
+    ) -> Result<(), Blocked> {
         let context = candidate.context;
         let rank = Rank::new(
             context.priority(),
             context.flags.retry || candidate.is_retry,
         );
         if self.admission.try_admit(rank) {
-            return Ok(Permit::new(engine, Grant::AT_ONCE, now));
+            *permit = Some(Permit::new(engine, Grant::AT_ONCE, now));
+            return Ok(());
         }
         std::hint::cold_path();
         if self
@@ -143,7 +147,8 @@ impl AdmissionStage {
             engine.telemetry.add_queued(1);
         }
         self.report_change(engine, now);
-        permit_for(engine, turn, now)
+        *permit = Some(permit_for(engine, turn, now)?);
+        Ok(())
     }
 
     pub(in crate::engine) fn poll(

@@ -17,6 +17,7 @@ use crate::engine::{Engine, Exchange, HasKind, Predecessors};
 use crate::policy::{BreakerKey, BreakerPolicy, Policy, WhenOpen};
 use crate::{BreakerMode, BreakerState, Stop, freezes};
 
+#[derive(Clone)]
 pub(crate) struct BreakerStage {
     policy: BreakerPolicy,
     breaker: Arc<Breaker>,

@@ -20,6 +20,7 @@ const NO_SHARED_BUDGET: InvalidPolicy = InvalidPolicy::new(
     "needs a `shared_budget`, such as restraint-fleet's",
 );
 
+#[derive(Clone)]
 pub(crate) struct BudgetStage {
     policy: BudgetPolicy,
     /// Retries that are only imagined spend neither an allowance nor a shared budget.

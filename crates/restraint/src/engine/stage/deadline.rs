@@ -14,11 +14,10 @@ use crate::engine::exchange::Progress;
 use crate::{Policy, Stop};
 
 /// Its settings, in nanoseconds.
+#[derive(Clone)]
 pub(in crate::engine) struct DeadlineStage {
     deadline: Option<u64>,
     max_wait: u64,
-    /// Whether the policy has a deadline or an attempt timeout.
-    has_limit: bool,
 }
 
 /// When a call stops waiting for a response.
@@ -44,7 +43,6 @@ impl DeadlineStage {
         Self {
             deadline: policy.deadline.map(nanos),
             max_wait: nanos(policy.max_wait.max(all_attempts)),
-            has_limit: policy.deadline.is_some() || policy.attempt_timeout.is_some(),
         }
     }
 
@@ -122,13 +120,6 @@ impl DeadlineStage {
         } else {
             Ok(())
         }
-    }
-
-    /// Whether a call may use another layer's reading of the clock. Middleware between the two
-    /// may block, so it may not when a time limit depends on the reading.
-    #[inline(always)]
-    pub(in crate::engine) fn may_share_clock(&self, inherited: Moment) -> bool {
-        !self.has_limit && inherited == Moment::NEVER
     }
 }
 

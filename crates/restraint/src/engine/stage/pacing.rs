@@ -11,6 +11,7 @@ use crate::engine::{Engine, Exchange, Predecessors};
 use crate::policy::{PacingPolicy, Policy};
 use crate::{Priority, Stop};
 
+#[derive(Clone)]
 pub(crate) struct PacingStage {
     policy: PacingPolicy,
     pacer: Arc<Pacer>,

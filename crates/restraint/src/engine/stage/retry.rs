@@ -12,6 +12,7 @@ use crate::engine::{Engine, Exchange};
 use crate::policy::Mode;
 use crate::{Policy, Stop};
 
+#[derive(Clone)]
 pub(in crate::engine) struct RetryStage {
     /// [`Stages::RETRY`], for `Drop`, which can't ask the type.
     pub(in crate::engine) is_on: bool,
