@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use super::settings::Settings;
 use super::{ServerRefusal, outer};
 use crate::http::body::Reply;
-use crate::http::{CallHeader, REPORT, ResponseBody, problem};
+use crate::http::{REPORT, ResponseBody, problem};
 use crate::{Context, Error, Report, Stop};
 
 /// Whom the report is for.
@@ -41,16 +41,6 @@ impl Protocol {
             return Self::Grpc;
         }
         Self::Http
-    }
-
-    /// What the caller says in our header and in the protocol's own.
-    #[inline]
-    pub(super) fn read_call(self, headers: &HeaderMap) -> CallHeader {
-        match self {
-            Self::Http => CallHeader::from_headers(headers),
-            #[cfg(feature = "grpc")]
-            Self::Grpc => super::grpc::read(headers),
-        }
     }
 
     pub(super) fn response_for<B>(self, error: &Error) -> Response<ResponseBody<B>> {

@@ -77,7 +77,11 @@ impl Inbound {
     /// the layer's future is not there yet when the layer is called.
     pub(super) fn arrive(&mut self, head: &Parts, engine: &Arc<Engine>, now: Moment) {
         let policy = &engine.policy;
-        let mut call = self.caller.protocol.read_call(&head.headers);
+        let mut call = match self.caller.protocol {
+            Protocol::Http => CallHeader::from_headers(&head.headers),
+            #[cfg(feature = "grpc")]
+            Protocol::Grpc => super::grpc::read(&head.headers),
+        };
         self.caller.nonce = call.nonce;
         // curl offers h2c with every cleartext request, and hyper never takes it up.
         self.upgrading = head.method == Method::CONNECT
