@@ -59,7 +59,7 @@ async fn a_full_queue_sheds_and_a_client_that_leaves_frees_its_place() {
     let keys = "admission = { limit = 1, queue = 1 }\nmax_wait = '1h'";
     let proxy = Proxy::start(&one(upstream.address, keys)).await;
     let running = open(proxy.address(), GET).await;
-    proxy.until_admission("in_flight", 1).await;
+    eventually("a request", async || (upstream.hits() == 1).then_some(())).await;
     let mut others = [
         open(proxy.address(), GET).await,
         open(proxy.address(), GET).await,
