@@ -162,6 +162,11 @@ impl Kind {
         (nanos > 0).then(|| Duration::from_nanos(nanos))
     }
 
+    /// Whether a success has been noted after `moment`.
+    pub fn has_success_since(&self, moment: Moment) -> bool {
+        self.0.latency.has_answer_since(moment)
+    }
+
     /// Notes a success. A sample of them is enough.
     pub fn record_success(&self, started: Moment, ended: Moment) {
         let record = &self.0;

@@ -220,6 +220,20 @@ fn the_endless_stall_ends_only_with_restraint() {
 }
 
 #[test]
+fn a_guard_does_not_keep_the_circuit_below_it_open_after_a_stall() {
+    let system = "duration = '60s'
+        load = { service = 'shop', rate = 10, patience = '4s' }
+        fault = { service = 'db', stall = true, from = '15s', until = '34s' }
+        service.shop = { deadline = '3s', calls = 'db' }
+        service.db = { latency = '100ms', workers = 64 }";
+    for seed in 1..=5 {
+        let [_, ours] = results(&format!("seed = {seed}\n{system}"));
+        let seconds = figure(&ours, "/recovery_seconds");
+        assert!(seconds <= 5.0, "{seconds} s with seed {seed}");
+    }
+}
+
+#[test]
 fn small_clients_are_held_back_only_by_a_shared_budget() {
     let system = example("small-clients").replace("500", "50");
     let [plain, shared] = results(&system);

@@ -4,7 +4,7 @@ use restraint::policy::Hedge;
 
 use super::harness::Times::{Exponential, Steady};
 use super::hedging::{Hedger, tail};
-use super::overload::{SMALL, Shape, after_drop, goodput, shed};
+use super::overload::{LARGE, SMALL, Shape, after_drop, goodput, shed};
 use super::pacing::{Pacer, QUOTAS, throttling};
 use super::priorities::{by_priority, by_tenant};
 use super::stacks::{Caller, Gate};
@@ -38,6 +38,19 @@ async fn goodput_holds_under_overload() {
             );
         }
         assert!(goodput(Gate::None, shape, Steady, load, SEED).await < 10.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
+async fn an_adaptive_limit_protects_a_large_service_from_a_cold_start() {
+    let shape = Shape {
+        rounds: 150,
+        ..LARGE
+    };
+    for times in [Steady, Exponential] {
+        let goodput = goodput(Gate::Adaptive, shape, times, 5.0, 2).await;
+        assert!(goodput >= 94.0, "{goodput} for {times:?}");
     }
 }
 

@@ -4,6 +4,9 @@ use crate::Moment;
 
 /// Misses beside answers with less than this load are not from a queue.
 const QUICK: f64 = 0.6;
+/// Every call waits in a queue, so one quick answer shows that the slow ones are slow by nature. A
+/// batch's load is at most this multiple of its lowest, though not put below the second figure.
+const SPREAD: (f64, f64) = (2.5, 0.75);
 
 /// A limited call that has ended.
 #[derive(Clone, Copy, Debug)]
@@ -20,18 +23,22 @@ pub(super) struct Sample {
 
 #[derive(Debug, Default)]
 pub(super) struct Batch {
-    pub(super) first_start: Option<Moment>,
+    first_start: Option<Moment>,
     pub(super) misses: u32,
     answers: u32,
     in_flight: f64,
     answer_load: f64,
     miss_load: f64,
+    lowest_load: Option<f64>,
     highest_load: f64,
 }
 
 /// The means of a batch.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reading {
+    /// When its first call started, and its last ended.
+    pub(super) began: Moment,
+    pub(super) ended: Moment,
     pub(super) in_flight: f64,
     pub(super) load: f64,
     pub(super) miss_share: f64,
@@ -49,6 +56,7 @@ impl Batch {
         } else {
             self.answers += 1;
             self.answer_load += sample.load;
+            self.lowest_load = Some(sample.load.min(self.lowest_load.unwrap_or(f64::MAX)));
         }
     }
 
@@ -56,16 +64,19 @@ impl Batch {
         self.answers + self.misses
     }
 
-    pub(super) fn read(&self) -> Reading {
+    pub(super) fn read(&self, now: Moment) -> Reading {
         let calls = f64::from(self.calls());
         let are_quick = self.answer_load < QUICK * f64::from(self.answers);
         let (load, misses) = match are_quick {
             true => (self.answer_load / f64::from(self.answers), 0),
             false => ((self.answer_load + self.miss_load) / calls, self.misses),
         };
+        let most = self.lowest_load.map_or(load, |it| SPREAD.0 * it);
         Reading {
+            began: self.first_start.unwrap_or(now),
+            ended: now,
             in_flight: self.in_flight / calls,
-            load,
+            load: load.min(most.max(SPREAD.1)),
             miss_share: f64::from(misses) / calls,
             highest_load: self.highest_load,
         }

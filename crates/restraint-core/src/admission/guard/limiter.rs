@@ -8,6 +8,7 @@
 use super::after;
 use super::batch::{Batch, Reading, Sample};
 use super::evidence::Run;
+use super::scouts::Scouts;
 use crate::Moment;
 
 /// The most that one batch multiplies the limit by, and divides it by.
@@ -26,10 +27,10 @@ const STALLED: u32 = 3;
 /// Stalls in a row that show that calls miss whatever the limit.
 const RELAPSES: u32 = 3;
 /// A trial has at least this many calls, and must lower their latency by this factor.
-const TRIAL: (u32, f64) = (8, 1.15);
-/// While nothing gets through, one call in this many goes out, within these bounds in patiences.
-const SCOUT_EVERY: f64 = 80.0;
-const SCOUT_GAP: (f64, f64) = (0.0625, 2.0);
+const TRIAL: (u32, f64) = (8, 1.3);
+/// It counts the calls that end between these times, in patiences. Earlier ones shared the service
+/// with calls from before it. To choose them by their starts would favour the quick ones.
+const TRIAL_SPAN: (f64, f64) = (1.5, 2.5);
 /// A cut by the first factor that lowers the load by less than the second has changed nothing.
 const FUTILE: (f64, f64) = (3.0, 1.25);
 /// How far the target is put above a latency that does not depend on the limit: at least, and
@@ -52,12 +53,11 @@ pub(super) struct Limiter {
     stalls: u32,
     last_answer: Moment,
     last_exit: Moment,
-    /// The end of the pause that a limit below 1 keeps.
+    /// The end of the pause that a limit below 1 keeps, or that lets a backlog clear.
     next_start: Moment,
     /// When a call last had to wait.
     last_bound: Moment,
-    /// Seconds between the calls that go out while nothing gets through.
-    scout_gap: f64,
+    scouts: Scouts,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +70,6 @@ enum Phase {
     /// Nothing gets through: the service is clearing work that nobody waits for.
     Draining {
         began: Moment,
-        next_scout: Moment,
     },
     Steering,
 }
@@ -79,6 +78,8 @@ enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Finding {
     Stalled,
+    /// A stall is over, and the service is slower than it was.
+    BackSlower,
     /// This share of calls misses whatever the limit.
     NotFull(f64),
 }
@@ -99,12 +100,12 @@ impl Limiter {
             last_exit: now,
             next_start: now,
             last_bound: now,
-            scout_gap: SCOUT_EVERY / calls_per_second,
+            scouts: Scouts::new(calls_per_second, false),
         }
     }
 
-    /// The first limit for calls that have missed.
-    pub(super) fn after_misses(run: &Run, patience: f64, now: Moment) -> Self {
+    /// The first limit for calls that have missed. `is_sudden` says that answers stopped at once.
+    pub(super) fn after_misses(run: &Run, is_sudden: bool, patience: f64, now: Moment) -> Self {
         let limit = FIRST_CUT * run.useful_concurrency();
         let mut limiter = Self::at(limit, run.calls_per_second(), now);
         limiter.phase = Phase::Trial {
@@ -112,6 +113,7 @@ impl Limiter {
             before: *run,
         };
         if run.answers == 0 {
+            limiter.scouts = Scouts::new(run.calls_per_second(), is_sudden);
             limiter.drain(patience, now);
         }
         limiter
@@ -129,6 +131,13 @@ impl Limiter {
         matches!(self.phase, Phase::Steering)
     }
 
+    /// Whether the answer to a call from before the limit shows that the misses were chance. It
+    /// started well after they did, so a queue would have held it longer still.
+    pub(super) fn is_belied_by(&self, call: Sample) -> bool {
+        let is_recent = |began| after(call.started, call.patience / 2.0) > began;
+        !call.is_miss && matches!(self.phase, Phase::Draining { began } if is_recent(began))
+    }
+
     /// Seconds since a call last had to wait.
     pub(super) fn unneeded_for(&self, now: Moment) -> f64 {
         now.since(self.last_bound).as_secs_f64()
@@ -142,8 +151,8 @@ impl Limiter {
         patience: f64,
         now: Moment,
     ) -> bool {
-        if let Phase::Draining { next_scout, .. } = self.phase {
-            return now >= next_scout || in_flight < reserve;
+        if self.is_draining() {
+            return now >= self.scouts.next() || in_flight < reserve;
         }
         // Calls that outlast every patience hold the limit, and only more calls bring news.
         if in_flight >= self.limit() && now > after(self.last_exit, 2.0 * patience) {
@@ -160,9 +169,14 @@ impl Limiter {
     /// The end of the pause in which it lets no call start. It may be in the past.
     pub(super) fn paused_until(&self) -> Moment {
         match self.phase {
-            Phase::Draining { next_scout, .. } => next_scout,
+            Phase::Draining { .. } => self.scouts.next(),
             _ => self.next_start,
         }
+    }
+
+    /// Lets no call start before `end`.
+    pub(super) fn pause_until(&mut self, end: Moment) {
+        self.next_start = end;
     }
 
     /// Notes a call that has to wait.
@@ -175,23 +189,23 @@ impl Limiter {
         if in_flight == 0 {
             self.last_exit = now;
         }
-        let next = self.next_scout(patience, now);
-        if let Phase::Draining { next_scout, .. } = &mut self.phase
-            && now >= *next_scout
-        {
-            *next_scout = next;
+        if self.is_draining() && now >= self.scouts.next() {
+            self.scouts.sent(patience, now);
         }
     }
 
-    /// Notes a call that has ended, however it did.
-    pub(super) fn ended(&mut self, now: Moment) {
+    /// Notes a call that has ended, however it did, and left `in_flight` others.
+    pub(super) fn ended(&mut self, in_flight: u32, now: Moment) {
         self.last_exit = now;
+        if in_flight == 0 {
+            self.scouts.all_ended(now);
+        }
     }
 
     /// Notes an answer to a call of a limited kind, which may be older than the limit.
     pub(super) fn answered(&mut self, call: Sample, in_flight: u32, now: Moment) {
         (self.misses_in_a_row, self.last_answer) = (0, now);
-        if let Phase::Draining { began, .. } = self.phase
+        if let Phase::Draining { began } = self.phase
             && (call.started >= began || call.load < 1.0)
         {
             let room = call.load.recip().clamp(1.0, GROWTH);
@@ -206,6 +220,9 @@ impl Limiter {
         telling_streak: u32,
         now: Moment,
     ) -> Option<Finding> {
+        if !call.is_miss && self.scouts.is_back_slower(call.load) {
+            return Some(Finding::BackSlower);
+        }
         if self.is_draining() {
             return None;
         }
@@ -224,9 +241,8 @@ impl Limiter {
             self.drain(call.patience, now);
             return Some(Finding::Stalled);
         }
-        // The first calls of a trial shared the service with those from before it.
         if let Phase::Trial { began, .. } = self.phase
-            && call.started < after(began, call.patience / 2.0)
+            && now < after(began, TRIAL_SPAN.0 * call.patience)
         {
             return None;
         }
@@ -234,10 +250,10 @@ impl Limiter {
         if self.batch.calls() < self.batch_size() {
             return None;
         }
-        let (reading, began) = (self.batch.read(), self.batch.first_start?);
-        if let Phase::Trial { before, .. } = self.phase {
-            // Misses take longest to show, and with no answers it may yet be a stall.
-            if now < after(began, 1.125 * call.patience)
+        let reading = self.batch.read(now);
+        if let Phase::Trial { began, before } = self.phase {
+            // With no answers it may yet be a stall.
+            if now < after(began, TRIAL_SPAN.1 * call.patience)
                 || self.batch.calls() < TRIAL.0
                 || self.misses_in_a_row >= self.batch.calls() / 2
             {
@@ -253,8 +269,8 @@ impl Limiter {
         let has_misses = std::mem::take(&mut self.batch).misses > 0;
         self.stalls *= u32::from(has_misses);
         // A limit that holds nothing back is not lowered for latency alone.
-        let is_bound = began <= after(self.last_bound, call.patience);
-        self.steer(reading, call.miss_load, is_bound || has_misses);
+        let is_bound = reading.began <= after(self.last_bound, call.patience);
+        self.steer(reading, call, is_bound || has_misses);
         None
     }
 
@@ -263,17 +279,22 @@ impl Limiter {
         (rounds * self.limit().min(BATCH.1)).max(BATCH.0)
     }
 
-    fn steer(&mut self, mut reading: Reading, miss_load: f64, may_cut: bool) {
+    fn steer(&mut self, mut reading: Reading, call: Sample, may_cut: bool) {
         // Calls are whole, but small steps must add up.
         reading.in_flight = match self.limit < 1.0 {
             true => self.limit,
             false => reading.in_flight + self.limit.fract(),
         };
         self.inherent.take_if(|inherent| {
-            reading.miss_share > inherent.miss_share + 0.25 || reading.load < inherent.load / 4.0
+            if reading.load >= inherent.load / 4.0 {
+                inherent.ended = reading.ended;
+            }
+            // After the limit has grown the quickest calls end first, so quick ones must last.
+            let has_sped_up = reading.ended > after(inherent.ended, call.patience / 2.0);
+            has_sped_up || reading.miss_share > inherent.miss_share + 0.25
         });
         let target = self.inherent.map_or(1.0, |Reading { load, .. }| {
-            let halfway = load.midpoint(miss_load);
+            let halfway = load.midpoint(call.miss_load);
             halfway.min(load * HEADROOM.1).max(load * HEADROOM.0)
         });
         let load = reading.load / target;
@@ -281,7 +302,7 @@ impl Limiter {
             self.before_cuts = None;
             self.limit = self
                 .limit
-                .max(reading.in_flight * self.growth(load, miss_load / reading.load));
+                .max(reading.in_flight * self.growth(load, call.miss_load / reading.load));
         } else if may_cut {
             self.cut(reading, load);
         }
@@ -303,7 +324,11 @@ impl Limiter {
         self.before_cuts
             .take_if(|before| reading.load * FUTILE.1 < before.load);
         let before = *self.before_cuts.get_or_insert(reading);
-        let so_far = before.in_flight / reading.in_flight;
+        // Calls that started before the first cut can't show what it did.
+        let so_far = match reading.began >= before.ended {
+            true => before.in_flight / reading.in_flight,
+            false => 1.0,
+        };
         let is_steady = so_far >= STEP.sqrt() && reading.is_as_steady_as(&before);
         if so_far >= FUTILE.0 || is_steady || self.limit <= FLOOR {
             (self.inherent, self.before_cuts) = (Some(reading), None);
@@ -316,19 +341,12 @@ impl Limiter {
     }
 
     fn drain(&mut self, patience: f64, now: Moment) {
+        self.scouts.wait(patience, now);
         *self = Self {
-            phase: Phase::Draining {
-                began: now,
-                next_scout: self.next_scout(patience, now),
-            },
-            scout_gap: self.scout_gap,
+            phase: Phase::Draining { began: now },
+            scouts: self.scouts,
             stalls: self.stalls + 1,
             ..Self::at(1.0, 1.0, now)
         };
-    }
-
-    fn next_scout(&self, patience: f64, now: Moment) -> Moment {
-        let gap = self.scout_gap.max(SCOUT_GAP.0 * patience);
-        after(now, gap.min(SCOUT_GAP.1 * patience))
     }
 }

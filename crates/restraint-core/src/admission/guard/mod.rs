@@ -15,6 +15,7 @@
 //! | [`forecast`] | Whether misses are about to begin, for an adaptive limit |
 //! | [`limiter`] | The limit, and whether it helps |
 //! | [`batch`] | The calls that it is steered by |
+//! | [`scouts`] | The calls that go out while nothing gets through |
 //! | [`change`] | What it tells its owner |
 
 mod batch;
@@ -23,6 +24,7 @@ mod evidence;
 mod forecast;
 mod limiter;
 mod record;
+mod scouts;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -204,7 +206,7 @@ impl Guard {
             // The grant may be that of a guard which a reload has replaced.
             self.in_flight = self.in_flight.saturating_sub(1);
             if let Some(limiter) = &mut self.limiter {
-                limiter.ended(now);
+                limiter.ended(self.in_flight, now);
             }
         }
     }
@@ -270,7 +272,7 @@ impl Guard {
             (outwaited && !limiter.is_steering()) || (tolerated > MISSING && limiter.is_draining())
         };
         if is_limited && self.limiter.as_ref().is_some_and(is_futile) {
-            self.stand_down(Change::NotFull);
+            self.stand_down(Change::NotFull, now);
         }
         is_limited
     }
@@ -303,6 +305,7 @@ impl Guard {
         if is_late && !record.evidence.is_overtaken(call) {
             record.patience += (call.total - record.patience) / 4.0;
         }
+        record.note_miss(kind, call);
         record.evidence.missed(call, now);
         self.pooled.missed(call, now);
         self.watch_until = self.watch_until.max(record.evidence.lapses());
@@ -317,14 +320,11 @@ impl Guard {
         let Some(record) = self.records.get_mut(&kind.id()) else {
             return;
         };
-        record.is_limited = true;
-        record.latency = match run.answers {
-            0 => record.target(false),
-            _ => run.latency(),
-        };
+        record.limit(run, now);
         if self.limiter.is_none() {
             self.patience = record.patience;
-            self.limiter = Some(Limiter::after_misses(run, record.patience, now));
+            let limiter = Limiter::after_misses(run, record.is_sudden, record.patience, now);
+            self.limiter = Some(limiter);
             let grounds = Grounds::Missed {
                 misses: run.misses,
                 answers: run.answers,
@@ -378,17 +378,28 @@ impl Guard {
             patience: record.patience,
             miss_load: record.patience / target,
         };
+        if !grant.is_limited() && limiter.is_belied_by(sample) {
+            return self.stand_down(Change::NotFull, now);
+        }
         if !sample.is_miss {
             limiter.answered(sample, self.in_flight, now);
-            record.latency += (call.took - record.latency) / 8.0;
+            record.note_latency(call.took);
+        }
+        if !grant.is_limited() {
+            let forecast = self.forecast.as_ref().filter(|_| !sample.is_miss);
+            if let Some(backlog) = forecast.and_then(Forecast::backlog) {
+                limiter.pause_until(after(now, backlog - target / 2.0));
+            }
+            return;
         }
         // A call that had little time left when it started says nothing of the service.
-        if !grant.is_limited() || (sample.is_miss && sample.load < 1.0) {
+        if sample.is_miss && sample.load < 1.0 {
             return;
         }
         let forecast = self.forecast.as_mut().filter(|_| !sample.is_miss);
-        if forecast.is_some_and(|it| it.is_refuted_by(call, exit.started, now)) {
-            return self.stand_down(Change::NotFull);
+        let is_quick = call.took <= record.halfway();
+        if forecast.is_some_and(|it| it.is_refuted_by(is_quick, exit.started, now)) {
+            return self.stand_down(Change::NotFull, now);
         }
         match limiter.record(sample, record.evidence.telling_streak(), now) {
             Some(Finding::Stalled) => {
@@ -397,12 +408,13 @@ impl Guard {
                     record.is_limited &= record.evidence.is_missing();
                 }
             }
+            Some(Finding::BackSlower) => self.stand_down(Change::NotFull, now),
             Some(Finding::NotFull(miss_share)) => {
                 for record in self.records.values_mut().filter(|it| it.is_limited) {
                     record.tolerate(miss_share, now);
                 }
                 self.pooled.misled();
-                self.stand_down(Change::NotFull);
+                self.stand_down(Change::NotFull, now);
             }
             None => {}
         }
@@ -418,14 +430,13 @@ impl Guard {
             false => SHORT_MEMORY * self.patience,
         };
         if limiter.unneeded_for(now) > memory {
-            self.stand_down(Change::Passed);
+            self.stand_down(Change::Passed, now);
         }
     }
 
-    fn stand_down(&mut self, change: Change) {
+    fn stand_down(&mut self, change: Change, now: Moment) {
         for record in self.records.values_mut() {
-            (record.is_limited, record.callers_leave) = (false, false);
-            record.evidence.clear();
+            record.release(now);
         }
         self.pooled.clear();
         (self.limiter, self.change) = (None, Some(change));

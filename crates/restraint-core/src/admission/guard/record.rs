@@ -1,18 +1,20 @@
 //! What the guard knows of one kind of call. Times are in seconds.
 
-use super::evidence::{Evidence, MISSING};
+use super::evidence::{Evidence, MISSING, Run};
 use super::{Timing, WELL_AFTER, after};
 use crate::Moment;
 use crate::kind::Kind;
 
 /// The target latency, as a share of the patience.
 const TARGET: f64 = 0.35;
-/// A kind whose usual latency is more than this share of the patience needs a higher target.
-const TIGHT: f64 = 0.45;
-/// The same for an adaptive limit, and its bounds as multiples of the usual latency.
+/// Where it can be, it is also this multiple of the usual latency, or no limit could reach it.
+const ABOVE_USUAL: f64 = 1.4;
+/// An adaptive limit's target as a share of the patience, and its bounds as multiples of the usual latency.
 const ADAPTIVE_TARGET: (f64, f64, f64) = (0.2, 3.0, 20.0);
 /// One time is clearly longer than another by this factor.
 const CLEARLY: f64 = 1.25;
+/// A stall within this many patiences of a limit's end shows that the limit had been helping.
+const RELAPSE: f64 = 5.0;
 /// How long misses that a limit did not cure are tolerated: in seconds, and at least in patiences.
 pub(super) const TOLERANCE: (f64, f64) = (300.0, 200.0);
 
@@ -22,9 +24,14 @@ pub(super) struct Record {
     pub(super) patience: f64,
     /// Its latency with no queue. It can't rise while it is limited, since the limit keeps a queue.
     pub(super) usual: Option<f64>,
-    /// Its recent latency under the limit.
+    /// Its recent latency under the limit, and how far answers differ from that.
     pub(super) latency: f64,
+    spread: f64,
     pub(super) is_limited: bool,
+    /// When it last ceased to be limited.
+    released: Moment,
+    /// Whether its answers stopped at once, as in a stall. Under overload they go on until calls miss.
+    pub(super) is_sudden: bool,
     /// Whether its callers have been seen to leave before their deadlines.
     pub(super) callers_leave: bool,
     /// How long a recent caller waited for its answer, and until when that is recent.
@@ -40,7 +47,10 @@ impl Record {
             patience,
             usual: None,
             latency: 0.0,
+            spread: 0.0,
             is_limited: false,
+            released: Moment::ZERO,
+            is_sudden: false,
             callers_leave: false,
             awaited: (0.0, Moment::ZERO),
             tolerated: (MISSING, Moment::ZERO),
@@ -54,6 +64,34 @@ impl Record {
         }
     }
 
+    /// Notes a miss, before its evidence hears of it.
+    pub(super) fn note_miss(&mut self, kind: &Kind, call: &Timing) {
+        if !self.evidence.is_missing() {
+            let midway = after(call.arrived, call.total / 2.0);
+            self.is_sudden = self.usual.is_some() && !kind.has_success_since(midway);
+        }
+    }
+
+    /// Begins to limit it, on the evidence of these misses.
+    pub(super) fn limit(&mut self, run: &Run, now: Moment) {
+        self.is_limited = true;
+        self.latency = match run.answers {
+            0 => self.target(false),
+            _ => run.latency(),
+        };
+        if run.answers == 0 && now < after(self.released, RELAPSE * self.patience) {
+            self.tolerated.1 = Moment::ZERO;
+        }
+    }
+
+    pub(super) fn release(&mut self, now: Moment) {
+        if std::mem::take(&mut self.is_limited) {
+            self.released = now;
+        }
+        self.callers_leave = false;
+        self.evidence.clear();
+    }
+
     /// Notes an answer. Returns whether its caller outwaited those whose calls have missed.
     pub(super) fn note_answer(&mut self, call: &Timing, now: Moment) -> bool {
         if call.took >= self.awaited.0 || now >= self.awaited.1 {
@@ -62,6 +100,12 @@ impl Record {
         let outwaited = call.took > CLEARLY * self.patience;
         self.patience = self.patience.max(call.took);
         outwaited
+    }
+
+    /// Notes an answer while it is limited.
+    pub(super) fn note_latency(&mut self, took: f64) {
+        self.spread += ((took - self.latency).abs() - self.spread) / 32.0;
+        self.latency += (took - self.latency) / 8.0;
     }
 
     /// Whether a call was given up on sooner than others are waiting, and being answered.
@@ -77,14 +121,14 @@ impl Record {
     /// The latency that the limit aims at. It depends on the patience alone where it can, so that
     /// all the clients of one service agree on it.
     pub(super) fn target(&self, is_adaptive: bool) -> f64 {
-        let target = match self.usual {
-            Some(usual) if usual > TIGHT * self.patience => self.halfway(),
-            _ => TARGET * self.patience,
-        };
+        let above_usual = self.halfway().min(ABOVE_USUAL * self.usual.unwrap_or(0.0));
+        let target = above_usual.max(TARGET * self.patience);
         let (share, lowest, highest) = ADAPTIVE_TARGET;
         match self.usual.filter(|_| is_adaptive) {
             Some(usual) => {
-                target.min((share * self.patience).clamp(lowest * usual, highest * usual))
+                // A large service's first answers are its quickest, and make `usual` far too low.
+                let most = (highest * usual).max(lowest * self.spread);
+                target.min((share * self.patience).clamp(lowest * usual, most))
             }
             None => target,
         }

@@ -73,6 +73,23 @@ impl Gate {
         }
     }
 
+    /// A call of the kind "a", which must be let in.
+    fn admit(&self, now: u64) -> Grant {
+        match self.arrive("a", at(now)) {
+            Turn::Admitted(grant) => grant,
+            turn => panic!("{turn:?} at {now} ms"),
+        }
+    }
+
+    /// Whether a call of the kind "a" would have to wait.
+    fn holds_back(&self, now: u64) -> bool {
+        let turn = self.arrive("a", at(now));
+        if let Turn::Waiting(place, _) = turn {
+            self.admission.leave(place, at(now));
+        }
+        !matches!(turn, Turn::Admitted(_))
+    }
+
     fn is_limiting(&self) -> bool {
         self.admission.load().guard_limit.is_some()
     }
@@ -80,6 +97,13 @@ impl Gate {
 
 fn gate() -> Gate {
     Gate::new(&AdmissionPolicy::default())
+}
+
+/// The kind "a" has stopped answering, and is limited.
+fn stalled() -> Gate {
+    let gate = gate();
+    gate.miss("a", 1000, 20, |_| {});
+    gate
 }
 
 #[test]
@@ -151,8 +175,7 @@ fn a_kind_that_has_never_been_answered_suffers_only_if_nothing_else_is_answered(
 
 #[test]
 fn a_limit_under_which_nothing_was_answered_is_soon_forgotten() {
-    let gate = gate();
-    gate.miss("a", 1000, 20, |_| {});
+    let gate = stalled();
     assert!(gate.is_limiting());
     assert!(matches!(gate.arrive("a", at(6000)), Turn::Admitted(_)));
     assert!(matches!(gate.admission.take_change(), Some(Change::Passed)));
@@ -161,16 +184,63 @@ fn a_limit_under_which_nothing_was_answered_is_soon_forgotten() {
 
 #[test]
 fn a_limit_that_worked_is_remembered_for_minutes() {
-    let gate = gate();
-    gate.miss("a", 1000, 20, |_| {});
-    let Turn::Admitted(scout) = gate.arrive("a", at(4000)) else {
-        panic!("no call goes out to see whether the service is back")
-    };
-    gate.end("a", scout, at(4000), Fate::Answered, at(4100));
+    let gate = stalled();
+    gate.end("a", gate.admit(4000), at(4000), Fate::Answered, at(4100));
     gate.ended("b", Fate::Answered, 100, 100_000);
     assert!(gate.is_limiting());
     gate.ended("b", Fate::Answered, 100, 130_000);
     assert!(!gate.is_limiting() && gate.admission.try_admit(RANK));
+}
+
+#[test]
+fn a_scout_that_fails_at_once_is_followed_at_once() {
+    let gate = stalled();
+    let scout = gate.admit(4000);
+    assert!(gate.holds_back(4001));
+    gate.end("a", scout, at(4000), Fate::Other, at(4002));
+    assert!(!gate.holds_back(4004));
+}
+
+#[test]
+fn scouts_follow_closely_in_a_stall_but_not_under_overload() {
+    let overloaded = gate();
+    let kind = overloaded.kinds.of_operation("a", at(1990));
+    kind.record_success(at(1000), at(1990));
+    overloaded.miss("a", 1000, 20, |_| {});
+    let holds_back = |gate: Gate| {
+        let scout = gate.admit(4000);
+        gate.end("a", scout, at(4000), Fate::Abandoned, at(5000));
+        gate.holds_back(5001)
+    };
+    assert_eq!([stalled(), overloaded].map(holds_back), [false, true]);
+}
+
+#[test]
+fn a_service_that_comes_back_from_a_stall_slower_is_left_alone() {
+    let is_limiting = |took| {
+        let gate = stalled();
+        for sent in [4000, 4500, 5000] {
+            gate.end(
+                "a",
+                gate.admit(sent),
+                at(sent),
+                Fate::Answered,
+                at(sent + took),
+            );
+        }
+        gate.is_limiting()
+    };
+    assert_eq!([100, 400].map(is_limiting), [true, false]);
+}
+
+#[test]
+fn an_answer_to_a_call_that_came_well_after_the_misses_shows_them_to_be_chance() {
+    let is_limiting = |sent| {
+        let gate = stalled();
+        gate.ended("a", Fate::Answered, 950, sent + 950);
+        gate.is_limiting()
+    };
+    assert_eq!([1500, 2000].map(is_limiting), [true, false]);
 }
 
 #[cfg(feature = "serde")]

@@ -28,6 +28,7 @@ pub(super) enum Troubled {
     ImpatientCallers,
     NearlyFull,
     SlowerForGood,
+    SlowerAfterStall,
 }
 
 /// `rate` calls in each deadline of 5 s, of a service that is 90% busy if they all need a slot.
@@ -75,13 +76,14 @@ impl Timely {
 }
 
 impl Troubled {
-    pub(super) const ALL: [(Self, &str); 6] = [
+    pub(super) const ALL: [(Self, &str); 7] = [
         (Self::RandomHangs, "30% hang"),
         (Self::BrokenRoute, "a broken route"),
         (Self::HungRoute, "a hung route"),
         (Self::ImpatientCallers, "half are impatient"),
         (Self::NearlyFull, "90% load"),
         (Self::SlowerForGood, "slower for good"),
+        (Self::SlowerAfterStall, "slower after a stall"),
     ];
 
     pub(super) async fn loss(self, front: Front, rate: f64, length: f64, seed: u64) -> f64 {
@@ -100,6 +102,10 @@ impl Troubled {
                 },
                 Self::NearlyFull => Call::to(0, Work::Slot(1.0)),
                 Self::SlowerForGood if at > CHANGE => wait(0, random.random_range(0.6..1.2)),
+                Self::SlowerAfterStall if at > CHANGE + 3.0 => {
+                    wait(0, random.random_range(0.25..0.5))
+                }
+                Self::SlowerAfterStall if at > CHANGE => Call::to(0, Work::Hang),
                 _ => usual,
             }
         });

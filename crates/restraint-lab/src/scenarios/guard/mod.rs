@@ -23,14 +23,16 @@ const OVERLOADS: [(Model, f64); 6] = [
     (Model::new(50, 300, Steady), 2.0),
     (Model::new(200, 1000, Exponential), 2.0),
 ];
+const SIXTEEN: Model = Model::new(16, 100, Exponential);
 /// Calls in each deadline, where the service is healthy.
 const RATES: [f64; 2] = [36.0, 180.0];
 
-pub(super) fn all() -> [Scenario; 6] {
+pub(super) fn all() -> [Scenario; 7] {
     [
         overload(),
         bursts(),
         capacity_drop(),
+        tight(),
         timely(),
         troubled(),
         random(),
@@ -121,15 +123,36 @@ fn capacity_drop() -> Scenario {
         Model::new(32, 20, Exponential),
         Model::new(200, 1000, Steady),
     ];
+    let slower = format!("{}, twice as slow", label(&SIXTEEN));
+    let labels = MODELS.iter().map(label).chain([slower]);
     Scenario {
         name: "guard-drop",
         title: "Goodput in % of the new capacity, from 20 deadlines after it drops.".into(),
-        columns: MODELS.map(|model| Column::high(label(&model), 1)).into(),
+        columns: labels.map(|label| Column::high(label, 1)).collect(),
         rows: rows(&guarded_and_not(), |front, seed| async move {
             let mut values = Vec::new();
             for model in MODELS {
                 let length = length(model.slots / 8);
                 values.push(overloaded::after_drop(front, model, length, seed).await);
+            }
+            values.push(overloaded::after_slowdown(front, SIXTEEN, 60.0, seed).await);
+            values
+        }),
+        plot: None,
+    }
+}
+
+fn tight() -> Scenario {
+    const SHARES: [f64; 4] = [0.2, 0.3, 0.4, 0.5];
+    Scenario {
+        name: "guard-tight",
+        title: "Calls served after a burst, in %, by the share of the deadline that a call takes."
+            .into(),
+        columns: SHARES.map(|it| Column::high(it.to_string(), 1)).into(),
+        rows: rows(&guarded_and_not(), |front, seed| async move {
+            let mut values = Vec::new();
+            for share in SHARES {
+                values.push(overloaded::after_burst(front, SIXTEEN, share, 60.0, seed).await);
             }
             values
         }),

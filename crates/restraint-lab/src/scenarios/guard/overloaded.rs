@@ -1,5 +1,7 @@
 //! Services that get more than they can do. Times are in deadlines.
 
+use std::ops::Range;
+
 use rand::RngExt;
 use restraint::policy::Limit;
 
@@ -117,4 +119,33 @@ pub(super) async fn after_drop(front: Front, model: Model, length: f64, seed: u6
     let world = World::new(model, 0.7, settled + length);
     let fates = world.run(front, seed).await;
     100.0 * fates.goodput(settled..world.length) / (world.capacity() / 8.0)
+}
+
+/// At 70% load, calls come to take twice as long. Returns the goodput in percent of what the
+/// service can then do, over `length` once that has settled.
+pub(super) async fn after_slowdown(front: Front, model: Model, length: f64, seed: u64) -> f64 {
+    const BEFORE: f64 = 20.0;
+    let mut world = World::new(model, 0.7, BEFORE + SETTLED + length);
+    world.draw = Box::new(|at, _| Call::to(0, Work::Slot(if at < BEFORE { 1.0 } else { 2.0 })));
+    let fates = world.run(front, seed).await;
+    100.0 * fates.goodput(BEFORE + SETTLED..world.length) / (world.capacity() / 2.0)
+}
+
+/// A service whose calls take this `share` of their deadline is 70% busy, but for one short burst.
+/// Returns the percentage of calls that are served, over `length` once that has settled.
+pub(super) async fn after_burst(
+    front: Front,
+    model: Model,
+    share: f64,
+    length: f64,
+    seed: u64,
+) -> f64 {
+    const BURST: Range<f64> = 20.0..22.0;
+    let cost = share * model.deadline().div_duration_f64(model.time(1));
+    let mut world = World::new(model, 1.0, BURST.end + SETTLED + length);
+    let capacity = world.capacity() / cost;
+    world.draw = Box::new(move |_, _| Call::to(0, Work::Slot(cost)));
+    world.rate = Box::new(move |at| capacity * if BURST.contains(&at) { 5.0 } else { 0.7 });
+    let fates = world.run(front, seed).await;
+    fates.served(|fate| fate.sent > BURST.end + SETTLED)
 }

@@ -2,10 +2,10 @@
 
 use restraint::policy::Limit;
 
-use super::every_place;
 use super::healthy::{self, Timely, Troubled};
-use super::overloaded::{Case, after_drop, bursts};
+use super::overloaded::{Case, after_burst, after_drop, after_slowdown, bursts};
 use super::world::Front;
+use super::{SIXTEEN, every_place};
 use crate::scenarios::harness::Model;
 use crate::scenarios::harness::Times::{Exponential, Steady};
 
@@ -71,10 +71,9 @@ async fn calls_that_meet_their_deadlines_are_never_held_back() {
 #[ignore = "long; run by .ci/suites/long"]
 async fn trouble_that_a_limit_cannot_cure_costs_the_healthy_calls_next_to_nothing() {
     for (case, _) in Troubled::ALL {
-        let allowed = if case == Troubled::SlowerForGood {
-            3.0
-        } else {
-            1.0
+        let allowed = match case {
+            Troubled::SlowerForGood | Troubled::SlowerAfterStall => 3.0,
+            _ => 1.0,
         };
         let loss = case.loss(Front::defaults(), 36.0, 120.0, SEED).await;
         assert!(loss <= allowed, "{loss} for {case:?}");
@@ -109,4 +108,35 @@ async fn no_random_healthy_system_is_worse_off_for_the_guard() {
         let loss = healthy::random_loss(Front::defaults(), seed).await;
         assert!(loss <= 1.0, "{loss} for system {seed}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
+async fn chance_does_not_pass_for_a_stall_or_for_a_limit_that_helps() {
+    // Runs with a long streak of misses, or a trial whose calls happen to be quick.
+    for (rate, seed) in [(15.0, 57), (18.0, 6), (25.0, 30), (180.0, 53)] {
+        let loss = Troubled::SlowerForGood.loss(Front::defaults(), rate, 120.0, seed);
+        let loss = loss.await;
+        assert!(loss <= 3.0, "{loss} at {rate} with seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
+async fn a_service_whose_calls_double_in_length_stays_useful() {
+    // With this seed the first trial wrongly finds that a limit does not help.
+    let run = |front| after_slowdown(front, SIXTEEN, 60.0, 10);
+    let goodput = run(Front::defaults()).await;
+    assert!(goodput >= 90.0, "{goodput}");
+    assert!(run(Front::Unguarded).await < 10.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limit_grows_back_where_calls_take_longer_than_its_target() {
+    let run = |front| after_burst(front, SIXTEEN, 0.4, 20.0, SEED);
+    let (guarded, unguarded) = (run(Front::defaults()).await, run(Front::Unguarded).await);
+    assert!(
+        guarded >= 80.0 && guarded > unguarded,
+        "{guarded} against {unguarded}"
+    );
 }
