@@ -7,6 +7,8 @@ const QUICK: f64 = 0.6;
 /// Every call waits in a queue, so one quick answer shows that the slow ones are slow by nature. A
 /// batch's load is at most this multiple of its lowest, though not put below the second figure.
 const SPREAD: (f64, f64) = (2.5, 0.75);
+/// That holds only if this share of the calls meets the target. A lone one may be a cache's hit.
+const ON_TARGET: f64 = 0.25;
 
 /// A limited call that has ended.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +28,7 @@ pub(super) struct Batch {
     first_start: Option<Moment>,
     pub(super) misses: u32,
     answers: u32,
+    on_target: u32,
     in_flight: f64,
     answer_load: f64,
     miss_load: f64,
@@ -56,6 +59,7 @@ impl Batch {
         } else {
             self.answers += 1;
             self.answer_load += sample.load;
+            self.on_target += u32::from(sample.load < 1.0);
             self.lowest_load = Some(sample.load.min(self.lowest_load.unwrap_or(f64::MAX)));
         }
     }
@@ -71,7 +75,9 @@ impl Batch {
             true => (self.answer_load / f64::from(self.answers), 0),
             false => ((self.answer_load + self.miss_load) / calls, self.misses),
         };
-        let most = self.lowest_load.map_or(load, |it| SPREAD.0 * it);
+        let is_spread = f64::from(self.on_target) >= ON_TARGET * calls;
+        let lowest = self.lowest_load.filter(|_| is_spread);
+        let most = lowest.map_or(load, |it| SPREAD.0 * it);
         Reading {
             began: self.first_start.unwrap_or(now),
             ended: now,

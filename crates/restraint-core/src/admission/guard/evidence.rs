@@ -7,6 +7,8 @@ use crate::Moment;
 pub(super) const MISSING: f64 = 0.25;
 /// The misses that it takes, beyond those that are usual.
 const MISSES: f64 = 8.0;
+/// The misses that one shortcut outweighs. A limit holds shortcuts back too, so they must be few.
+const SHORTCUT: f64 = 5.0;
 /// The misses must span this share of the patience. One pause ends many calls at one moment.
 const SPAN: f64 = 0.125;
 /// Evidence lapses after this many patiences with no miss.
@@ -79,6 +81,14 @@ impl Evidence {
         self.end_streak();
         self.quick_arrival = self.quick_arrival.max(Some(call.arrived));
         self.run = None;
+    }
+
+    /// Notes an answer that went round the queue, and so does not show that there is none.
+    pub(super) fn took_shortcut(&mut self) {
+        if let Some(run) = &mut self.run {
+            run.excess -= SHORTCUT;
+        }
+        self.run.take_if(|run| run.excess <= 0.0);
     }
 
     fn end_streak(&mut self) {

@@ -20,6 +20,8 @@ const LATE: f64 = 1.25;
 const QUEUED: f64 = 2.0;
 /// A full service never stops answering for this share of the time allowed. One that slows down does.
 const SILENCE: f64 = 0.4;
+/// The most that a backlog is waited for, in times allowed. Streams may have swollen the count.
+const LONGEST_BACKLOG: f64 = 3.0;
 /// Slow answers, with the backlog gone, that show a warning to have been wrong.
 const REFUTED: u32 = 2;
 
@@ -59,6 +61,8 @@ struct Check {
 pub(super) struct Warning {
     pub(super) answers_per_second: f64,
     pub(super) allowed: f64,
+    /// How long recent answers took.
+    pub(super) latency: f64,
 }
 
 impl Forecast {
@@ -86,6 +90,7 @@ impl Forecast {
         (is_due && now >= self.rests_until).then_some(Warning {
             answers_per_second: self.answers_per_second,
             allowed: self.allowed,
+            latency: self.latency,
         })
     }
 
@@ -119,7 +124,8 @@ impl Forecast {
     /// After a warning, the time that the service needs for the calls that had piled up.
     pub(super) fn backlog(&self) -> Option<f64> {
         let is_clearing = self.check.as_ref().is_some_and(|it| it.cleared.is_none());
-        is_clearing.then(|| f64::from(self.in_flight) / self.answers_per_second)
+        let time = f64::from(self.in_flight) / self.answers_per_second;
+        is_clearing.then(|| time.min(LONGEST_BACKLOG * self.allowed))
     }
 
     /// Notes a miss that later calls overtook. Calls that hang swell the count in flight as a queue

@@ -34,7 +34,7 @@ pub use change::{Change, Grounds};
 use evidence::{Evidence, MISSING, Run};
 use forecast::Forecast;
 use limiter::{Finding, Limiter};
-use record::Record;
+use record::{CLEARLY, Record};
 
 use super::Grant;
 use crate::Moment;
@@ -254,8 +254,11 @@ impl Guard {
         record.note_usual(kind);
         let outwaited = record.note_answer(call, now);
         let (is_quick, tolerated) = (call.total <= record.halfway(), record.tolerated(now));
+        let is_shortcut = record.is_shortcut(kind, call);
         for evidence in [&mut record.evidence, &mut self.pooled] {
-            if is_quick || outwaited {
+            if is_shortcut {
+                evidence.took_shortcut();
+            } else if is_quick || outwaited {
                 evidence.answered_quickly(call);
             } else {
                 evidence.answered_slowly(call, tolerated);
@@ -342,7 +345,10 @@ impl Guard {
         let Some(record) = record_for(&mut self.records, kind, warning.allowed, now) else {
             return;
         };
-        let has_slowed = call.took >= WELL_AFTER * record.usual.unwrap_or(0.0);
+        // A service that has long been this slow can seem to fall behind by chance.
+        let typical = kind.usual().map_or(0.0, |it| it.typical.as_secs_f64());
+        let has_slowed = call.took >= WELL_AFTER * record.usual.unwrap_or(0.0)
+            && warning.latency >= CLEARLY * typical;
         if record.is_limited || !has_slowed || record.tolerated(now) > MISSING {
             return;
         }
@@ -378,7 +384,7 @@ impl Guard {
             patience: record.patience,
             miss_load: record.patience / target,
         };
-        if !grant.is_limited() && limiter.is_belied_by(sample) {
+        if !grant.is_limited() && !record.has_relapsed && limiter.is_belied_by(sample) {
             return self.stand_down(Change::NotFull, now);
         }
         if !sample.is_miss {

@@ -7,12 +7,14 @@ use crate::kind::Kind;
 
 /// The target latency, as a share of the patience.
 const TARGET: f64 = 0.35;
-/// Where it can be, it is also this multiple of the usual latency, or no limit could reach it.
+/// The target is at least this multiple of the usual latency, or no limit could reach it.
 const ABOVE_USUAL: f64 = 1.4;
 /// An adaptive limit's target as a share of the patience, and its bounds as multiples of the usual latency.
 const ADAPTIVE_TARGET: (f64, f64, f64) = (0.2, 3.0, 20.0);
 /// One time is clearly longer than another by this factor.
-const CLEARLY: f64 = 1.25;
+pub(super) const CLEARLY: f64 = 1.25;
+/// An answer that is quicker than the median by this factor did not do the usual work.
+const FAR_QUICKER: f64 = 8.0;
 /// A stall within this many patiences of a limit's end shows that the limit had been helping.
 const RELAPSE: f64 = 5.0;
 /// How long misses that a limit did not cure are tolerated: in seconds, and at least in patiences.
@@ -29,7 +31,9 @@ pub(super) struct Record {
     spread: f64,
     pub(super) is_limited: bool,
     /// When it last ceased to be limited.
-    released: Moment,
+    released: Option<Moment>,
+    /// Whether its answers stopped soon after that, so that it was wrong to end the limit.
+    pub(super) has_relapsed: bool,
     /// Whether its answers stopped at once, as in a stall. Under overload they go on until calls miss.
     pub(super) is_sudden: bool,
     /// Whether its callers have been seen to leave before their deadlines.
@@ -49,7 +53,8 @@ impl Record {
             latency: 0.0,
             spread: 0.0,
             is_limited: false,
-            released: Moment::ZERO,
+            released: None,
+            has_relapsed: false,
             is_sudden: false,
             callers_leave: false,
             awaited: (0.0, Moment::ZERO),
@@ -79,14 +84,16 @@ impl Record {
             0 => self.target(false),
             _ => run.latency(),
         };
-        if run.answers == 0 && now < after(self.released, RELAPSE * self.patience) {
-            self.tolerated.1 = Moment::ZERO;
+        let is_recent = |released| now < after(released, RELAPSE * self.patience);
+        self.has_relapsed = run.answers == 0 && self.released.is_some_and(is_recent);
+        if self.has_relapsed {
+            (self.tolerated.1, self.is_sudden) = (Moment::ZERO, false);
         }
     }
 
     pub(super) fn release(&mut self, now: Moment) {
         if std::mem::take(&mut self.is_limited) {
-            self.released = now;
+            (self.released, self.spread) = (Some(now), 0.0);
         }
         self.callers_leave = false;
         self.evidence.clear();
@@ -111,6 +118,14 @@ impl Record {
     /// Whether a call was given up on sooner than others are waiting, and being answered.
     pub(super) fn is_hasty(&self, call: &Timing, now: Moment) -> bool {
         now < self.awaited.1 && CLEARLY * call.total < self.awaited.0
+    }
+
+    /// Whether an answer was far quicker than most while others were slow, as a cache's hit is.
+    pub(super) fn is_shortcut(&self, kind: &Kind, call: &Timing) -> bool {
+        kind.usual().is_some_and(|usual| {
+            FAR_QUICKER * call.took < usual.typical.as_secs_f64()
+                && usual.longest.as_secs_f64() > self.halfway()
+        })
     }
 
     /// Half way from the usual latency to the patience. Anything less is quick.

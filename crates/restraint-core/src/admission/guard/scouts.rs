@@ -5,8 +5,8 @@ use crate::Moment;
 
 /// One call in this many is a scout.
 const EVERY: f64 = 80.0;
-/// The bounds of the time between scouts, in patiences. Many clients together must send an
-/// overloaded service less than it can do.
+/// The bounds of the time between scouts, in patiences. The lower one keeps a busy client from
+/// adding to the backlog, and the upper one keeps a quiet client from missing its end.
 const GAP: (f64, f64) = (0.0625, 2.0);
 /// The upper bound in a stall. One scout is then always waiting, and is answered as the stall ends.
 const STALL_GAP: f64 = 1.0;

@@ -235,7 +235,7 @@ fn a_service_that_comes_back_from_a_stall_slower_is_left_alone() {
 
 #[test]
 fn an_answer_to_a_call_that_came_well_after_the_misses_shows_them_to_be_chance() {
-    let is_limiting = |sent| {
+    let is_limiting = |sent: u64| {
         let gate = stalled();
         gate.ended("a", Fate::Answered, 950, sent + 950);
         gate.is_limiting()

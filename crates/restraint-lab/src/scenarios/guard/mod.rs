@@ -9,7 +9,7 @@ mod world;
 use healthy::{Timely, Troubled};
 use overloaded::Case;
 use restraint::policy::Limit;
-use world::Front;
+use world::{Front, Work};
 
 use super::harness::Times::{Exponential, Steady};
 use super::harness::{Column, Model, Row, Scenario};
@@ -27,9 +27,10 @@ const SIXTEEN: Model = Model::new(16, 100, Exponential);
 /// Calls in each deadline, where the service is healthy.
 const RATES: [f64; 2] = [36.0, 180.0];
 
-pub(super) fn all() -> [Scenario; 7] {
+pub(super) fn all() -> [Scenario; 8] {
     [
         overload(),
+        other_services(),
         bursts(),
         capacity_drop(),
         tight(),
@@ -94,6 +95,37 @@ fn overload() -> Scenario {
         title: "Goodput in % of capacity, from 20 deadlines after a cold start.".into(),
         columns: OVERLOADS.map(column).into(),
         rows: Case::ALL.map(row).into(),
+        plot: None,
+    }
+}
+
+fn other_services() -> Scenario {
+    const CASES: [(&str, Work, f64, f64); 5] = [
+        ("shared slots, 2×", Work::Turns(10), 0.0, 2.0),
+        ("shared slots, 5×", Work::Turns(10), 0.0, 5.0),
+        ("5% cache hits, 3×", Work::Slot(1.0), 0.05, 3.0),
+        ("5% cache hits, 8×", Work::Slot(1.0), 0.05, 8.0),
+        ("30% cache hits, 3×", Work::Slot(1.0), 0.3, 3.0),
+    ];
+    let [unguarded, defaults] = guarded_and_not();
+    let adaptive = ("adaptive", Front::Server(Limit::Adaptive));
+    let fronts = [
+        unguarded,
+        defaults,
+        adaptive,
+        ("20 clients", Front::Clients(20)),
+    ];
+    Scenario {
+        name: "guard-services",
+        title: "Goodput in % of capacity, from 20 deadlines after a cold start.".into(),
+        columns: CASES.map(|(label, ..)| Column::high(label, 1)).into(),
+        rows: rows(&fronts, |front, seed| async move {
+            let mut values = Vec::new();
+            for (_, work, hits, load) in CASES {
+                values.push(overloaded::doing(front, work, hits, load, seed).await);
+            }
+            values
+        }),
         plot: None,
     }
 }

@@ -93,6 +93,18 @@ impl Case {
     }
 }
 
+/// Each call does this `work`, but for a share of `hits` that a cache answers. Returns the
+/// goodput in percent of capacity, once the overload has settled.
+pub(super) async fn doing(front: Front, work: Work, hits: f64, load: f64, seed: u64) -> f64 {
+    let mut world = World::new(super::SIXTEEN, load, SETTLED + 30.0);
+    world.draw = Box::new(move |_, random| match random.random_bool(hits) {
+        true => Call::to(0, Work::Wait(0.01)),
+        false => Call::to(0, work),
+    });
+    let fates = world.run(front, seed).await;
+    100.0 * fates.goodput(SETTLED..world.length) / world.capacity()
+}
+
 /// Five times overload in bursts, and half load between them. Returns the goodput in the bursts
 /// after the first two, and the calls served between them, both in percent.
 pub(super) async fn bursts(front: Front, model: Model, count: u32, seed: u64) -> [f64; 2] {

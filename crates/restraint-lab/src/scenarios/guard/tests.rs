@@ -3,8 +3,8 @@
 use restraint::policy::Limit;
 
 use super::healthy::{self, Timely, Troubled};
-use super::overloaded::{Case, after_burst, after_drop, after_slowdown, bursts};
-use super::world::Front;
+use super::overloaded::{Case, after_burst, after_drop, after_slowdown, bursts, doing};
+use super::world::{Front, Work};
 use super::{SIXTEEN, every_place};
 use crate::scenarios::harness::Model;
 use crate::scenarios::harness::Times::{Exponential, Steady};
@@ -91,9 +91,13 @@ async fn trouble_that_a_limit_cannot_cure_costs_the_healthy_calls_next_to_nothin
 #[ignore = "long; run by .ci/suites/long"]
 async fn an_adaptive_limit_does_not_take_slow_or_hung_calls_for_a_queue() {
     let adaptive = Front::Server(Limit::Adaptive);
-    let loss = Troubled::SlowerForGood.loss(adaptive, 36.0, 120.0, SEED);
-    let loss = loss.await;
-    assert!(loss <= 3.0, "{loss}");
+    for (case, rate) in [
+        (Troubled::SlowerForGood, 36.0),
+        (Troubled::SlowerAfterStall, 180.0),
+    ] {
+        let loss = case.loss(adaptive, rate, 120.0, SEED).await;
+        assert!(loss <= 3.0, "{loss} for {case:?}");
+    }
     // In each of these, about a third of the calls hang.
     for system in [250, 256, 297] {
         let loss = healthy::random_loss(adaptive, system).await;
@@ -129,6 +133,19 @@ async fn a_service_whose_calls_double_in_length_stays_useful() {
     let goodput = run(Front::defaults()).await;
     assert!(goodput >= 90.0, "{goodput}");
     assert!(run(Front::Unguarded).await < 10.0);
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "long; run by .ci/suites/long"]
+async fn neither_a_few_cache_hits_nor_calls_that_just_finish_hide_an_overload() {
+    for (front, work, hits) in [
+        (Front::defaults(), Work::Slot(1.0), 0.05),
+        (Front::Clients(20), Work::Turns(10), 0.0),
+    ] {
+        let goodput = doing(front, work, hits, 2.0, SEED).await;
+        assert!(goodput >= 90.0, "{goodput} for {work:?}");
+        assert!(doing(Front::Unguarded, work, hits, 2.0, SEED).await < 10.0);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -32,6 +32,8 @@ const HALF_TICK: Duration = Duration::from_micros(500);
 pub(super) enum Work {
     /// A turn in one of its slots, for this multiple of the usual time.
     Slot(f64),
+    /// The usual time, in this many turns. Calls then share the slots, and stop once they are dropped.
+    Turns(u32),
     /// This long, whatever the load.
     Wait(f64),
     /// A response that begins at once, and ends after this long.
@@ -197,6 +199,11 @@ async fn serve(backend: Backend, work: Work) -> Result<Reply, Infallible> {
     let mut reply = Reply::default();
     match work {
         Work::Slot(cost) => _ = backend.work(cost).await,
+        Work::Turns(count) => {
+            for _ in 0..count {
+                _ = backend.work(1.0 / f64::from(count)).await;
+            }
+        }
         Work::Wait(length) => sleep(time(length)).await,
         Work::Stream(length) => {
             let end = sleep(time(length));
@@ -245,7 +252,7 @@ async fn send(entrance: Entrance, call: Call, origin: Instant, unit: Duration) -
 impl Fates {
     /// Good answers that took a slot, in each deadline of this span.
     pub(super) fn goodput(&self, span: Range<f64>) -> f64 {
-        let took_slot = |fate: &&Fate| matches!(fate.call.work, Work::Slot(_));
+        let took_slot = |fate: &&Fate| matches!(fate.call.work, Work::Slot(_) | Work::Turns(_));
         let good = self.0.iter().filter(took_slot).filter(|fate| fate.is_good);
         good.filter(|fate| span.contains(&fate.ended)).count() as f64 / (span.end - span.start)
     }
