@@ -115,7 +115,7 @@ impl StepPlan {
     }
 
     pub(crate) fn is_repeatable(&self) -> bool {
-        self.repeatable || (self.dependency.policy().repeatable && !self.is_guarded_write())
+        self.repeatable || (self.dependency.live_policy().repeatable && !self.is_guarded_write())
     }
 
     pub(crate) fn remedy(&self, class: Class) -> Option<Remedy> {
@@ -147,7 +147,7 @@ impl StepPlan {
 impl Plan {
     pub(crate) fn new_run(&self, id: &str, input: Value, now: Timestamp) -> Run {
         let record = |step: &StepPlan| {
-            let allowed = step.dependency.policy().attempts;
+            let allowed = step.dependency.live_policy().attempts;
             StepRecord::new(&step.name, step.kind, step.undoes.as_deref(), allowed)
         };
         let steps = self.steps.iter().map(record).collect();

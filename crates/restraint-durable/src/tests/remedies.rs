@@ -1,9 +1,13 @@
 //! Policy by class, and compensation.
 
+use restraint::Policy;
+use restraint::policy::Overlay;
+
 use super::support::*;
 
 on_both_stores!(
     each_class_has_its_default_number_of_attempts,
+    a_reload_changes_the_attempts_and_what_may_be_resent,
     each_ending_remedy_leaves_its_own_exit,
     a_class_can_be_made_retryable,
     a_class_can_ask_for_reconciliation,
@@ -41,6 +45,21 @@ async fn each_class_has_its_default_number_of_attempts(site: Site) {
             (exit.attempts, exit.last_error.unwrap().class),
             (attempts, class)
         );
+    }
+}
+
+async fn a_reload_changes_the_attempts_and_what_may_be_resent(site: Site) {
+    let to = dependency()
+        .policy(Policy::default().attempts(2).repeatable(true))
+        .attempt_timeout(secs(1))
+        .build()
+        .unwrap();
+    let step = Bank::new([Reply::PaySilently; 9]).bare("pay", &to);
+    let job = job(&site.open().await, step);
+    for (id, attempts, repeatable, sent) in [("a", 3, true, 3), ("b", 3, false, 1)] {
+        let overlay = Overlay::new(move |it| (it.attempts, it.repeatable) = (attempts, repeatable));
+        to.reload(overlay).unwrap();
+        assert_eq!(ended(job.run(id, &7).await).1.attempts, sent);
     }
 }
 
