@@ -142,10 +142,11 @@ pub(crate) fn is_callers_doing(error: &(dyn StdError + 'static)) -> bool {
     expect(dead_code, reason = "only hyper tells of connections")
 )]
 pub(crate) fn never_connected(error: &(dyn StdError + 'static)) -> Outcome {
-    // TLS libraries share no error type, but each names the certificate that it refuses.
-    let is_bad_certificate = chain(error)
-        .skip(1)
-        .any(|cause| cause.to_string().contains("certificate"));
+    // TLS libraries share no error type, but each has this word. A host's name never has the space.
+    let is_bad_certificate = chain(error).skip(1).any(|cause| {
+        let message = cause.to_string();
+        message.contains("certificate ") || message.contains("certificate: ")
+    });
     let class = if is_bad_certificate {
         Class::Permanent
     } else {
@@ -226,4 +227,26 @@ fn is_client_error(cause: &(dyn StdError + 'static)) -> bool {
     cause.is::<hyper::Error>()
         || cause.is::<h2::Error>()
         || cause.is::<hyper_util::client::legacy::Error>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_certificate_is_permanent_and_a_host_named_for_one_is_not() {
+        let class = |cause: &str| never_connected(&Error::new(Class::Unknown, cause)).class;
+        for cause in [
+            "invalid peer certificate: UnknownIssuer",
+            "certificate verify failed",
+        ] {
+            assert_eq!(class(cause), Some(Class::Permanent));
+        }
+        for cause in [
+            "no route to certificates.internal",
+            "certificate:443 is down",
+        ] {
+            assert_eq!(class(cause), Some(Class::Transient));
+        }
+    }
 }
