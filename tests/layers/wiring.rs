@@ -122,6 +122,7 @@ async fn gauges_are_live_while_a_dependency_hangs_and_counters_start_at_zero() {
         assert_eq!(load(), [Some(5.0), Some(15.0)]);
         for counter in [
             "restraint_ambiguous_total",
+            "restraint_attempts_total",
             "restraint_calls_total ambiguous",
         ] {
             assert_eq!(totals.of(counter), Some(0.0));

@@ -114,6 +114,7 @@ impl Metrics {
         let labels = self.labels_with("operation", "");
         drop((
             self.ambiguous(),
+            attempts(&labels),
             calls(&labels, "success"),
             stopped(&labels),
         ));
@@ -236,7 +237,7 @@ impl Metrics {
         let labels = self.labels_with("operation", operation.to_owned());
         Series {
             duration: histogram!("restraint_call_duration_seconds", labels.clone()),
-            attempts: counter!("restraint_attempts_total", labels.clone()),
+            attempts: attempts(&labels),
             succeeded: calls(&labels, "success"),
             stopped: stopped(&labels),
             ambiguous: self.ambiguous(),
@@ -260,6 +261,10 @@ impl Series {
             }
         }
     }
+}
+
+fn attempts(labels: &[Label]) -> Counter {
+    at_zero(counter!("restraint_attempts_total", labels.to_vec()))
 }
 
 fn calls(labels: &[Label], outcome: &'static str) -> Counter {
