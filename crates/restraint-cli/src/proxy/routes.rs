@@ -88,13 +88,12 @@ pub(crate) struct Route {
 impl Plan {
     /// The plan, and what each of its sockets serves.
     pub(crate) fn new(
-        mut settings: Settings,
+        settings: Settings,
         old: Option<&Self>,
         status: &Arc<admin::Status>,
         workers: &Workers,
     ) -> Result<(Self, Vec<SocketConfig>), BoxError> {
         let limits = settings.general.limits;
-        limit_stalls(&mut settings);
         let replay_memory = match old {
             Some(old) if old.general.limits.replay_memory == limits.replay_memory => {
                 old.replay_memory.clone()
@@ -183,21 +182,6 @@ fn share_files(settings: &Settings, workers: &Workers) -> FileShare {
         );
     }
     share
-}
-
-/// Holds a silent response to `limits.stall_timeout`, wherever a policy has none of its own.
-/// The default is not applied, because it would cut off a quiet watch or log tail that is healthy.
-fn limit_stalls(settings: &mut Settings) {
-    if settings.general.limits.stall_timeout == Limits::default().stall_timeout {
-        return;
-    }
-    let dependencies = settings.dependencies.iter_mut().map(|it| &mut it.policy);
-    let routes = settings.listeners.iter_mut().flat_map(|it| &mut it.routes);
-    for policy in dependencies.chain(routes.map(|route| &mut route.policy)) {
-        policy
-            .stall_timeout
-            .get_or_insert(settings.general.limits.stall_timeout);
-    }
 }
 
 impl SocketId {

@@ -14,8 +14,8 @@ use super::layout::{self, ROUTE_KEYS, TRANSPORT_KEYS};
 use super::loops::{Loops, LoopsKey};
 use super::matcher::Matcher;
 use super::model::{
-    Collector, Dependency, General, Listener, ListenerKeys, Route, Secret, Settings, Transport,
-    check_free,
+    Collector, Dependency, General, Limits, Listener, ListenerKeys, Route, Secret, Settings,
+    Transport, check_free,
 };
 use super::sources::{read_document, read_text};
 use super::tls::ClientTls;
@@ -72,13 +72,30 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Settings, Problem> {
         let message = "has no [[listener]]; add one with `listen` and `dependency`";
         return Err(loader.document.problem(WHOLE_FILE, message));
     }
-    Ok(Settings {
+    let mut settings = Settings {
         general,
         listeners,
         dependencies: loader.dependencies,
         collector,
         unexpanded: loader.document.unexpanded,
-    })
+    };
+    limit_stalls(&mut settings);
+    Ok(settings)
+}
+
+/// Holds a silent response to `limits.stall_timeout`, wherever a policy has none of its own.
+/// The default is not applied, because it would cut off a quiet watch or log tail that is healthy.
+fn limit_stalls(settings: &mut Settings) {
+    if settings.general.limits.stall_timeout == Limits::default().stall_timeout {
+        return;
+    }
+    let dependencies = settings.dependencies.iter_mut().map(|it| &mut it.policy);
+    let routes = settings.listeners.iter_mut().flat_map(|it| &mut it.routes);
+    for policy in dependencies.chain(routes.map(|route| &mut route.policy)) {
+        policy
+            .stall_timeout
+            .get_or_insert(settings.general.limits.stall_timeout);
+    }
 }
 
 struct Loader<'a> {

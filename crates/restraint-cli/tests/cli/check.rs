@@ -190,6 +190,13 @@ fn wise_settings_get_no_warning() {
 }
 
 #[test]
+fn a_stall_timeout_from_the_limits_is_printed_with_the_policy_that_takes_it() {
+    let (_, stdout, _) = check(&format!("{WISE}[limits]\nstall_timeout = '7s'"), &[]);
+    let (_, policy) = stdout.split_once("[dependency.stock]").unwrap();
+    assert!(policy.contains("\nstall_timeout = \"7s\""), "{stdout}");
+}
+
+#[test]
 fn observe_mode_is_a_note_and_faults_are_a_warning_and_both_are_printed_as_written() {
     let observed = format!("{WISE}mode = 'observe'\n[[listener.route]]\npath = '/a'\n");
     let (exit, stdout, stderr) = check(&observed, &["--deny-warnings"]);
