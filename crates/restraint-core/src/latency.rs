@@ -13,7 +13,7 @@ const WARM: u32 = 32;
 /// Old samples lose half their weight each time this many new ones have come.
 const HALF_LIFE: u32 = 1024;
 /// Once warm, samples are at least this far apart, so busy threads rarely write here.
-const SAMPLE_GAP: Duration = Duration::from_micros(200);
+const SAMPLE_GAP: Duration = Duration::from_millis(1);
 
 /// A decaying histogram of how long answered attempts took. It takes no lock and never grows.
 #[derive(Debug)]

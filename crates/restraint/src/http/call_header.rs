@@ -103,11 +103,10 @@ impl CallHeader {
         field.finish()
     }
 
-    /// Whether a value that [`to_value`](Self::to_value) wrote says this timeout already.
-    pub(super) fn begins_with_timeout(value: &HeaderValue, timeout: Duration) -> bool {
-        let first = value.as_bytes().split(|byte| *byte == b',').next();
-        first.and_then(|member| fields::digits(member.strip_prefix(b"timeout=")?))
-            == Some(whole_millis(timeout))
+    /// The timeout of a value that [`to_value`](Self::to_value) wrote, without reading the rest.
+    pub(super) fn timeout_of(value: &HeaderValue) -> Option<Duration> {
+        let first = value.as_bytes().split(|byte| *byte == b',').next()?;
+        fields::digits(first.strip_prefix(b"timeout=")?).map(Duration::from_millis)
     }
 }
 

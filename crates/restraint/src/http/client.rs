@@ -156,6 +156,7 @@ impl<S, K> Client<S, K> {
     }
 
     /// Sends a request. Unlike `Service::call` it needs no `&mut` and no readiness check.
+    #[inline(always)]
     pub fn send<In, Out>(&self, request: Request<In>) -> ClientFuture<S, K, S::Future, Out>
     where
         S: Service<Request<RequestBody>, Response = Response<Out>> + MustBeClone,
@@ -206,6 +207,7 @@ where
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         self.send(request)
     }

@@ -22,6 +22,9 @@ const CREDENTIALS: [&str; 5] = [
     "x-forwarded-for",
 ];
 
+/// To pass from one layer to the next takes less than this, and is no reason to write a header again.
+const NO_WAIT: Duration = Duration::from_micros(100);
+
 pub(crate) struct Outgoing {
     pub(crate) head: Parts,
     pub(crate) upload: Upload,
@@ -178,7 +181,7 @@ impl Outgoing {
             head.headers.insert(CALL, call.to_value());
         } else if let Some(left) = timeout
             && let Some(stamp) = head.headers.get(CALL)
-            && !CallHeader::begins_with_timeout(stamp, left)
+            && CallHeader::timeout_of(stamp).is_none_or(|said| said > left.saturating_add(NO_WAIT))
         {
             // The request has waited here since a layer further out stamped it.
             let call = CallHeader {

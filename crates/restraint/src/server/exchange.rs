@@ -38,6 +38,7 @@ pub(super) struct ServerExchange<S, In, E> {
 }
 
 impl<S, In, E> ServerExchange<S, In, E> {
+    #[inline(always)]
     pub(super) fn new(service: S, request: Request<In>, inbound: Inbound) -> Self {
         Self {
             service,

@@ -66,6 +66,7 @@ where
         Poll::Ready(Ok(()))
     }
 
+    #[inline(always)]
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let (engine, settings) = (self.layer.engine.current(), &self.layer.settings);
         let inbound = Inbound::read(&mut request, &engine.policy, settings);

@@ -64,6 +64,7 @@ impl<'a, C: Service<R, Error = Error>, R> Service<R> for RecordFailure<'a, C> {
         self.client.poll_ready(cx)
     }
 
+    #[inline(always)]
     fn call(&mut self, request: R) -> Self::Future {
         RecordFailureFuture {
             call: self.client.call(request),
