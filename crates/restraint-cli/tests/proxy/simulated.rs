@@ -20,8 +20,8 @@ use crate::upstream::{Upstream, reply};
 const SECONDS: u64 = 30;
 const RATE: f64 = 30.0;
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The simulator's figures are the mean of this many seeds.
-const SEEDS: u32 = 3;
+/// A real run is compared with the range of this many seeds, since a breaker probes at random.
+const SEEDS: u32 = 8;
 
 #[derive(Clone, Default)]
 struct Service {
@@ -136,7 +136,8 @@ async fn compare(services: &[Service]) {
     let results: Vec<_> = (1..=SEEDS).map(|seed| simulate(&folder, seed)).collect();
     let simulated = |path: &str| {
         let each = results.iter().map(|it| it.pointer(path)?.as_f64());
-        each.sum::<Option<f64>>().unwrap() / f64::from(SEEDS)
+        let widen = |(low, high): (f64, f64), it: f64| (low.min(it), high.max(it));
+        each.map(Option::unwrap).fold((f64::MAX, 0.0), widen)
     };
     let mut rows = vec![("succeeded".to_owned(), good / requests, 0.05)];
     for Service { name, .. } in services {
@@ -147,9 +148,9 @@ async fn compare(services: &[Service]) {
     }
     let mut misses = Vec::new();
     for (key, real, allowed) in rows {
-        let simulated = simulated(&format!("/restraint/{key}"));
-        println!("figure: {key} is {real:.3} on sockets and {simulated:.3} simulated");
-        misses.extend(((simulated - real).abs() > allowed).then_some(key));
+        let (low, high) = simulated(&format!("/restraint/{key}"));
+        println!("figure: {key} is {real:.3} on sockets and {low:.3} to {high:.3} simulated");
+        misses.extend((real < low - allowed || real > high + allowed).then_some(key));
     }
     assert_eq!(misses, [""; 0]);
 }
