@@ -163,7 +163,7 @@ impl Kind {
     }
 
     /// Whether a success has been noted after `moment`.
-    pub fn has_success_since(&self, moment: Moment) -> bool {
+    pub(crate) fn has_success_since(&self, moment: Moment) -> bool {
         self.0.latency.has_answer_since(moment)
     }
 

@@ -71,10 +71,9 @@ impl Evidence {
         self.end_streak();
         if let Some(run) = &mut self.run {
             run.answers = run.answers.saturating_add(1);
-            run.excess -= tolerated / (1.0 - tolerated);
             run.time += call.took;
         }
-        self.run.take_if(|run| run.excess <= 0.0);
+        self.outweigh(tolerated / (1.0 - tolerated));
     }
 
     pub(super) fn answered_quickly(&mut self, call: &Timing) {
@@ -85,8 +84,13 @@ impl Evidence {
 
     /// Notes an answer that went round the queue, and so does not show that there is none.
     pub(super) fn took_shortcut(&mut self) {
+        self.outweigh(SHORTCUT);
+    }
+
+    /// Takes this many misses off the run's excess, and ends the run if none is left.
+    fn outweigh(&mut self, misses: f64) {
         if let Some(run) = &mut self.run {
-            run.excess -= SHORTCUT;
+            run.excess -= misses;
         }
         self.run.take_if(|run| run.excess <= 0.0);
     }

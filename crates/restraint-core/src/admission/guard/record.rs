@@ -7,7 +7,7 @@ use crate::kind::Kind;
 
 /// The target latency, as a share of the patience.
 const TARGET: f64 = 0.35;
-/// The target is at least this multiple of the usual latency, or no limit could reach it.
+/// The target rises to this multiple of the usual latency, but not past half way to the patience.
 const ABOVE_USUAL: f64 = 1.4;
 /// An adaptive limit's target as a share of the patience, and its bounds as multiples of the usual latency.
 const ADAPTIVE_TARGET: (f64, f64, f64) = (0.2, 3.0, 20.0);
